@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install demo test lint bench docs lock
+
+install: $(INSTALLED)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+$(INSTALLED): pyproject.toml requirements.lock | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/coldaisle demo demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# import-linter needs the folders nested as they are once installed.
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	rm -rf build/layers && mkdir -p build/layers && cp -r coldaisle build/layers
+	cp -r assets pipelines reports sql build/layers/coldaisle
+	cd build/layers && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+
+bench: $(INSTALLED)
+	$(BIN)/python benchmarks/nightly.py
+
+docs: $(INSTALLED)
+	$(BIN)/python -m coldaisle.tables.dictionary data/README.md
+
+lock: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
+		--no-annotate --custom-compile-command "make lock" --group dev pyproject.toml -o requirements.lock

@@ -1,0 +1,140 @@
+"""Making assets that do their work only when their fingerprint has changed.
+
+Changed input decides what is stale, not the calendar, so these are not Dagster partitions.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+
+import dagster as dg
+import polars as pl
+
+from coldaisle.lake.fingerprint import fingerprint
+from coldaisle.lake.store import Lake
+from coldaisle.settings import Settings
+from coldaisle.tables import Table
+from coldaisle.tables.text import as_markdown
+
+from .run import Run
+
+Frames = Sequence[pl.DataFrame]
+Result = dg.MaterializeResult[None]
+
+
+@dataclass(frozen=True)
+class DayWork:
+    """`compute` gives one frame per table. It must be picklable, to be sent to another machine."""
+
+    inputs: object
+    compute: Callable[[], Frames]
+
+
+def table_asset(
+    *tables: Table, reads: Sequence[Table], section: str | None = None, version: int, group: str
+) -> Callable[[Callable[[Lake, Settings], Frames]], dg.AssetsDefinition]:
+    """For tables that are worked out whole from those in `reads` and a `section` of the settings.
+
+    Raise `version` when the function would give another result for the same input.
+    """
+
+    def decorate(compute: Callable[[Lake, Settings], Frames]) -> dg.AssetsDefinition:
+        def update(run: Run) -> int:
+            inputs = [run.lake.fingerprint(table) for table in reads]
+            stamp = _stamp(tables, version, inputs, section and getattr(run.settings, section))
+            if not run.redo() and all(run.lake.fingerprint(table) == stamp for table in tables):
+                return 0
+            for table, rows in zip(tables, compute(run.lake, run.settings), strict=True):
+                run.lake.write(table, rows, stamp)
+            return 1
+
+        return updating_asset(compute.__name__, tables, [t.name for t in reads], group, update)
+
+    return decorate
+
+
+def daily_asset(
+    *tables: Table, reads: Sequence[Table], version: int, group: str
+) -> Callable[[Callable[[Lake, Settings], Mapping[date, DayWork]]], dg.AssetsDefinition]:
+    """For tables that are worked out day by day. The function says what each day depends on."""
+
+    def decorate(plan: Callable[[Lake, Settings], Mapping[date, DayWork]]) -> dg.AssetsDefinition:
+        def update(run: Run) -> int:
+            days = plan(run.lake, run.settings)
+            stamps = {day: _stamp(tables, version, work.inputs) for day, work in days.items()}
+            stale = [
+                (day, stamp, days[day].compute)
+                for day, stamp in stamps.items()
+                if run.redo(day) or any(run.lake.fingerprint(t, day) != stamp for t in tables)
+            ]
+            for done, _ in enumerate(
+                run.executor.map(partial(_write_day, run.lake, tables), stale), 1
+            ):
+                run.progress(plan.__name__, done, len(stale))
+            for table in tables:
+                run.lake.keep_only(table, days)
+            return len(stale)
+
+        return updating_asset(plan.__name__, tables, [t.name for t in reads], group, update)
+
+    return decorate
+
+
+def updating_asset(
+    name: str,
+    tables: Sequence[Table],
+    deps: Sequence[str],
+    group: str,
+    update: Callable[[Run], int],
+) -> dg.AssetsDefinition:
+    """`update` brings the tables up to date, and returns how many files of each it wrote."""
+    specs = [
+        dg.AssetSpec(
+            table.name,
+            deps=deps,
+            description=table.meaning,
+            group_name=group,
+            kinds={"polars", "parquet"},
+            metadata={"dagster/column_schema": _schema(table)},
+        )
+        for table in tables
+    ]
+
+    @dg.multi_asset(name=name, specs=specs)
+    def asset(site: dg.ResourceParam[Run]) -> Iterator[Result]:
+        site.progress(name, 0, 0)
+        written = update(site)
+        for table in tables:
+            yield _described(site.lake, table, written)
+
+    return asset
+
+
+def _described(lake: Lake, table: Table, written: int) -> Result:
+    newest = lake.scan(table, lake.days(table)[-1:] if table.daily else None)
+    return dg.MaterializeResult(
+        asset_key=table.name,
+        data_version=dg.DataVersion(lake.fingerprint(table) or "none"),
+        metadata={
+            "dagster/row_count": lake.count(table),
+            "files_written": written,
+            "preview": dg.MetadataValue.md(as_markdown(newest.head(5).collect())),
+        },
+    )
+
+
+def _stamp(tables: Sequence[Table], version: int, *inputs: object) -> str:
+    return fingerprint(version, [str(table.schema) for table in tables], inputs)
+
+
+def _write_day(
+    lake: Lake, tables: Sequence[Table], task: tuple[date, str, Callable[[], Frames]]
+) -> None:
+    day, stamp, compute = task
+    for table, rows in zip(tables, compute(), strict=True):
+        lake.write(table, rows, stamp, day)
+
+
+def _schema(table: Table) -> dg.TableSchema:
+    return dg.TableSchema([dg.TableColumn(c.name, str(c.dtype), c.meaning) for c in table.columns])

@@ -1,0 +1,71 @@
+"""From the sources to the tables of what was read."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+import dagster as dg
+
+from coldaisle.lake.fingerprint import fingerprint
+from coldaisle.lake.ingest import ingest
+from coldaisle.lake.manifest import Manifest
+from coldaisle.lake.publish import problems, publish_days, publish_table
+from coldaisle.settings import Source
+from coldaisle.tables import BAD_READINGS, INVENTORY, JOBS, REJECTS, SWEEPS, TELEMETRY, Table
+
+from .incremental import Result, updating_asset
+from .run import Run
+
+
+def input_assets(sources: Sequence[Source]) -> list[dg.AssetsDefinition | dg.AssetSpec]:
+    """One external asset per source, the parts that they are read into, and the tables."""
+    keys = {re.sub(r"[^A-Za-z0-9_]", "_", source.name): source for source in sources}
+    external = [
+        dg.AssetSpec(["source", key], description=f"`{source.path}`", group_name="inputs")
+        for key, source in keys.items()
+    ]
+
+    @dg.asset(deps=external, group_name="inputs", kinds={"polars", "parquet"})
+    def parts(site: dg.ResourceParam[Run]) -> Result:
+        """New and changed files, parsed into immutable parts."""
+        site.progress("reading files", 0, 0)
+        files = ingest(
+            site.lake,
+            site.settings,
+            site.folder.root,
+            site.executor,
+            skip=site.folder.own_paths,
+            redo=site.redo,
+            progress=partial(site.progress, "reading files"),
+        )
+        entries = Manifest.load(site.lake).entries
+        return dg.MaterializeResult(
+            data_version=dg.DataVersion(fingerprint([entry.parts for entry in entries])),
+            metadata={"files_read": files, "files_known": len(entries)},
+        )
+
+    tables = ((TELEMETRY, BAD_READINGS), (JOBS, INVENTORY, SWEEPS, REJECTS))
+    published = [
+        updating_asset(name, group, ["parts"], "inputs", partial(_publish, group))
+        for name, group in zip(("readings", "records"), tables, strict=True)
+    ]
+    return [*external, parts, *published]
+
+
+def _publish(tables: Sequence[Table], run: Run) -> int:
+    return max(
+        publish_days(run.lake, run.settings, table, run.executor, run.redo)
+        if table.daily
+        else int(publish_table(run.lake, run.settings, table))
+        for table in tables
+    )
+
+
+@dg.asset_check(asset="parts")
+def sources_are_readable(site: dg.ResourceParam[Run]) -> dg.AssetCheckResult:
+    """Every source is up and every file could be read. The others' work goes on regardless."""
+    errors = [p for p in problems(site.lake, site.settings) if p.severity == "error"]
+    return dg.AssetCheckResult(
+        passed=not errors,
+        description="\n".join(f"{problem.subject}: {problem.message}" for problem in errors[:20]),
+    )

@@ -1,0 +1,64 @@
+"""The findings and the report."""
+
+import dagster as dg
+import polars as pl
+
+from coldaisle.lake.atomic import write_text
+from coldaisle.lake.fingerprint import fingerprint
+from coldaisle.lake.publish import problems
+from coldaisle.quality import findings as checks
+from coldaisle.reports import page
+from coldaisle.tables import (
+    BAD_READINGS,
+    FINDINGS,
+    INVENTORY,
+    JOBS,
+    NODE_DAYS,
+    NODE_THERMAL,
+    REJECTS,
+    TABLES,
+)
+
+from .incremental import Result, updating_asset
+from .run import Run
+
+_FINDINGS_VERSION = 1
+_CHECKED = [BAD_READINGS, REJECTS, NODE_DAYS, NODE_THERMAL, *(TABLES[n] for n in checks.NEEDS)]
+
+
+def _update_findings(run: Run) -> int:
+    lake = run.lake
+    noted = problems(lake, run.settings)
+    stamp = fingerprint(_FINDINGS_VERSION, noted, [lake.fingerprint(table) for table in _CHECKED])
+    if lake.fingerprint(FINDINGS) == stamp and not run.redo():
+        return 0
+    rows = [
+        pl.DataFrame([problem.model_dump() for problem in noted], FINDINGS.schema),
+        checks.missing_inputs({name: lake.count(TABLES[name]) for name in checks.NEEDS}),
+        checks.uncorrected_heat(lake.read(NODE_THERMAL)),
+        checks.rejected_rows(lake.read(REJECTS)),
+        checks.impossible_readings(lake.scan(BAD_READINGS)),
+        checks.unmatched_nodes(lake.read(INVENTORY), lake.read(NODE_DAYS), lake.read(JOBS)),
+    ]
+    lake.write(FINDINGS, pl.concat(rows), stamp)
+    return 1
+
+
+findings = updating_asset(
+    "findings", [FINDINGS], [t.name for t in _CHECKED], "outputs", _update_findings
+)
+
+
+@dg.asset(deps=[table.name for table in page.TABLES_SHOWN], group_name="outputs", kinds={"html"})
+def report(site: dg.ResourceParam[Run]) -> Result:
+    """reports/index.html, which opens from disk with no network."""
+    site.progress("report", 0, 0)
+    path = site.folder.report
+    stamp = fingerprint(
+        page.VERSION, site.settings, [site.lake.fingerprint(t) for t in page.TABLES_SHOWN]
+    )
+    if page.stamp_of(path) != stamp:
+        write_text(path, page.render(site.lake, site.settings, stamp))
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(stamp), metadata={"path": dg.MetadataValue.path(path)}
+    )

@@ -1,0 +1,1 @@
+"""Predictors of time, energy and their product, each scored beside a baseline."""

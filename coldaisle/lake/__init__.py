@@ -1,0 +1,1 @@
+"""The Parquet store, and how rows get into it and out of it."""

@@ -1,0 +1,67 @@
+"""Merging overlapping inputs. Frames come in order of precedence, and the first known value wins."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from coldaisle.tables import INVENTORY, JOBS, SWEEPS, UNFINISHED, Table
+from coldaisle.tables.members import with_summaries, without_summaries
+
+# What a job's record says only about its run so far.
+_PROGRESS = ("elapsed_s", "cpu_s", "mem_peak_bytes", "reported_energy_j", "exit_code", "end_time")
+
+
+def merge_readings(table: Table, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    rows = pl.concat(frames, how="diagonal_relaxed")
+    if _keys_differ(rows):
+        return rows
+    merged = _first_known(without_summaries(rows), table.key)
+    return with_summaries(merged).sort(table.key)
+
+
+def merge_inventory(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    return _first_known(pl.concat(frames), INVENTORY.key)
+
+
+def merge_sweeps(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Equal rows in one file are repeats. In two files they are copies."""
+    setting = SWEEPS.key[:-1]
+    measurement = (*setting, "time_s", "energy_j")
+    run = pl.int_range(1, pl.len() + 1)
+    rows = pl.concat(frame.with_columns(run=run.over(measurement)) for frame in frames)
+    distinct = _first_known(rows, (*measurement, "run")).sort(*measurement, "run")
+    return distinct.with_columns(run=run.over(setting))
+
+
+def merge_jobs(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One row per attempt, in which a finished record beats a running one."""
+    submit, start = pl.col("submit_time"), pl.col("start_time")
+    attempt = ("job_id", "submit_time", "start_time")
+    unfinished = pl.col("state").is_in(UNFINISHED).fill_null(pl.col("end_time").is_null())
+    outdated = pl.col("unfinished") & ~pl.col("unfinished").all().over(attempt)
+    records = pl.concat(frames)
+    # A record that lacks one of the two times belongs to the attempt that shares the other.
+    records = records.with_columns(
+        submit.fill_null(pl.when(start.is_not_null()).then(submit.max().over("job_id", start)))
+    ).with_columns(
+        start.fill_null(pl.when(submit.is_not_null()).then(start.max().over("job_id", submit))),
+        unfinished=unfinished,
+        lag=pl.when(unfinished).then(-pl.col("elapsed_s").fill_null(0) - start.is_not_null()),
+    )
+    jobs = _first_known(
+        records.sort("unfinished", "lag", maintain_order=True).with_columns(
+            pl.when(~outdated).then(pl.col(_PROGRESS))
+        ),
+        attempt,
+    )
+    jobs = jobs.sort("job_id", pl.coalesce(start, submit), submit)
+    return JOBS.conform(jobs.with_columns(attempt=pl.int_range(1, pl.len() + 1).over("job_id")))
+
+
+def _first_known(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    return rows.group_by(key, maintain_order=True).agg(pl.all().first(ignore_nulls=True))
+
+
+def _keys_differ(readings: pl.DataFrame) -> bool:
+    """A quick test: a collision of hashes only costs a merge that changes nothing."""
+    return readings.select("time", "node").hash_rows().n_unique() == len(readings)

@@ -1,0 +1,52 @@
+"""Turning one input into immutable parts."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import polars as pl
+
+from coldaisle.readers.reading import Rows
+from coldaisle.tables import Table
+
+from .fingerprint import fingerprint
+from .manifest import Part
+from .merge import merge_readings
+from .store import Lake
+
+_BUFFER_BYTES = 400 * 2**20
+
+
+def write_parts(lake: Lake, batches: Iterable[Rows], identity: str) -> tuple[Part, ...]:
+    """Store the rows, holding only a bounded amount in memory. `identity` names the input."""
+    parts: list[Part] = []
+    buffer: dict[Table, list[pl.DataFrame]] = defaultdict(list)
+    size = 0.0
+
+    def flush() -> None:
+        while buffer:
+            table, frames = buffer.popitem()
+            for rows in _split(table, pl.concat(frames, how="diagonal_relaxed")):
+                name = fingerprint(identity, len(parts))
+                span = (
+                    {"first": rows["time"].min(), "last": rows["time"].max()} if table.daily else {}
+                )
+                parts.append(Part(name=name, table=table.name, rows=len(rows), **span))
+                lake.write_file(parts[-1].path(lake), table.conform(rows), name)
+
+    for table, rows in batches:
+        if len(rows):
+            buffer[table].append(rows)
+            size += rows.estimated_size()
+        if size > _BUFFER_BYTES:
+            flush()
+            size = 0
+    flush()
+    return tuple(parts)
+
+
+def _split(table: Table, rows: pl.DataFrame) -> list[pl.DataFrame]:
+    if not table.daily:
+        return [rows]
+    day = rows["time"].dt.date().alias("day")
+    days = [rows] if day.min() == day.max() else rows.with_columns(day).partition_by("day")
+    return [merge_readings(table, [rows]) for rows in days]

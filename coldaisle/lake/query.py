@@ -1,0 +1,98 @@
+"""DuckDB over the lake: a view for every table and for every file in sql/."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from graphlib import TopologicalSorter
+from importlib.resources import files
+
+import polars as pl
+
+from coldaisle.errors import UsageError
+from coldaisle.tables import TABLES, Table
+
+from .atomic import write_text
+from .store import Lake
+
+_CATALOGUE = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+|query\w*)\b")
+
+
+@dataclass(frozen=True)
+class NamedQuery:
+    meaning: str
+    sql: str
+
+
+@cache
+def named_queries() -> dict[str, NamedQuery]:
+    """By name. A file's first line is a comment that says what it answers."""
+    queries = {}
+    for file in sorted(files("coldaisle.sql").iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".sql"):
+            comment, _, sql = file.read_text("utf-8").partition("\n")
+            queries[file.name.removesuffix(".sql")] = NamedQuery(comment.lstrip("- "), sql.strip())
+    return queries
+
+
+def write_views(lake: Lake) -> None:
+    """For a plain shell: `duckdb -init lake/views.sql`."""
+    views = _views(lake, {*TABLES, *named_queries()})
+    write_text(
+        lake.root / "views.sql", "SET TimeZone = 'UTC';\n" + "".join(f"{v};\n" for v in views)
+    )
+
+
+def run_query(lake: Lake, text: str) -> pl.DataFrame:
+    import duckdb
+
+    text = text.strip()
+    if text in TABLES or text in named_queries():
+        text = f"FROM {text}"
+    # Binding a view reads its files' footers, so only those that the query may need are made.
+    wanted = (
+        _mentioned(text) if not _CATALOGUE.search(text.lower()) else {*TABLES, *named_queries()}
+    )
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
+        try:
+            statements = db.extract_statements(text)
+            # DuckDB rewrites a PIVOT into CREATE TYPE statements that have no text of their own.
+            kinds = {statement.type for statement in statements if statement.query}
+            if not statements or kinds - {duckdb.StatementType.SELECT}:
+                raise UsageError("Queries are read-only: give a SELECT, or the name of a table.")
+            db.execute("SET TimeZone = 'UTC'")
+            for table in wanted & TABLES.keys():
+                if not lake.files(TABLES[table]):
+                    db.register(table, TABLES[table].empty().to_arrow())
+            for view in _views(lake, wanted):
+                db.execute(view)
+            return db.execute(text).pl()
+        except duckdb.Error as error:
+            raise UsageError(f"{error}\n`coldaisle query` lists the tables and queries.") from None
+
+
+def _mentioned(sql: str) -> set[str]:
+    names = set(re.findall(r"\w+", sql.lower()))
+    queries = names & named_queries().keys()
+    return (names & TABLES.keys()).union(
+        queries, *(_mentioned(named_queries()[q].sql) for q in queries)
+    )
+
+
+def _views(lake: Lake, names: set[str]) -> list[str]:
+    tables = [t for t in TABLES.values() if t.name in names and lake.files(t)]
+    queries = {name: query.sql for name, query in named_queries().items() if name in names}
+    order = TopologicalSorter(
+        {n: sorted(_mentioned(sql) & queries.keys()) for n, sql in queries.items()}
+    )
+    return [_table_view(lake, table) for table in tables] + [
+        f"CREATE OR REPLACE VIEW {name} AS\n{queries[name]}" for name in order.static_order()
+    ]
+
+
+def _table_view(lake: Lake, table: Table) -> str:
+    folder = re.sub(r"[*?\[]", r"[\g<0>]", str(lake.root / table.name)).replace("'", "''")
+    if table.daily:
+        files = f"'{folder}/*/*.parquet', union_by_name = true, hive_types = {{'day': DATE}}"
+    else:
+        files = f"'{folder}/*.parquet', hive_partitioning = false"
+    return f"CREATE OR REPLACE VIEW {table.name} AS FROM read_parquet({files})"

@@ -1,0 +1,1 @@
+"""The placement tables that schedulers are given."""

@@ -1,0 +1,13 @@
+"""`placement`: each application's best setting on each node type."""
+
+import polars as pl
+
+from coldaisle.tables import KNOBS, PLACEMENT
+
+
+def placement(estimates: pl.DataFrame) -> pl.DataFrame:
+    owner = ("app", "user_name")
+    best = estimates.sort("edp_js", "node_type", *(knob.name for knob in KNOBS)).unique(
+        [*owner, "node_type"], keep="first", maintain_order=True
+    )
+    return PLACEMENT.conform(best.with_columns(rank=pl.int_range(1, pl.len() + 1).over(owner)))

@@ -1,0 +1,1 @@
+"""What an operator should know about the data."""

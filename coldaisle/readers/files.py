@@ -1,0 +1,208 @@
+"""From a file on disk to documents: decompressed, unpacked, and decoded to UTF-8 lines."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+import polars as pl
+
+from coldaisle.errors import ReadError
+
+from . import limits
+
+_HEAD_BYTES = 2**18
+CHUNK_BYTES = 2**25
+
+
+class DamagedError(ReadError):
+    """Nothing that was read from this file can be trusted."""
+
+
+def _zstd(stream: IO[bytes]) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), "zstd")
+
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"\xfd7zXZ\x00": lzma.open,
+    b"BZh9": bz2.open,
+    b"\x28\xb5\x2f\xfd": _zstd,
+}
+
+# Bytes that are not UTF-8 are taken as Windows-1252, which covers the printable part of Latin-1.
+codecs.register_error(
+    "coldaisle",
+    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
+)
+
+
+@dataclass
+class _Budget:
+    """How much more a file may expand to."""
+
+    bytes_left: int
+
+    def spend(self, count: int) -> None:
+        self.bytes_left -= count
+        if self.bytes_left < 0:
+            raise DamagedError(
+                f"It expands to over {limits.EXPANSION_RATIO} times its size, the limit. "
+                "If it is really data, unpack it first."
+            )
+
+
+class Document(io.RawIOBase):
+    """One file or archive member, which can be peeked at and then read once."""
+
+    def __init__(self, name: str, member: str, stream: IO[bytes], budget: _Budget | None) -> None:
+        self.name = name
+        self.member = member
+        self._stream = stream
+        self._budget = budget
+        self.head = self._unread = self._pull(_HEAD_BYTES)
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        if size < 0:
+            return b"".join(iter(lambda: self.read(CHUNK_BYTES), b""))
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data + self._pull(size - len(data)) if len(data) < size else data
+
+    @cached_property
+    def whole(self) -> bytes:
+        """For formats that cannot be streamed."""
+        return self.read()
+
+    @cached_property
+    def encoding(self) -> str:
+        if self.head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return "utf-16"
+        if re.match(rb"(?:[^\0]\0){4}", self.head):
+            return "utf-16-le"
+        return "utf-16-be" if re.match(rb"(?:\0[^\0]){4}", self.head) else "utf-8-sig"
+
+    @cached_property
+    def first_lines(self) -> list[str]:
+        """Enough lines to recognise a format by; the last may be cut."""
+        return re.split(r"\r*\n|\r", self.head.decode(self.encoding, "coldaisle"), maxsplit=200)[
+            :200
+        ]
+
+    def chunks(self) -> Iterator[tuple[int, bytes]]:
+        """Whole lines as UTF-8, each batch with the number of its first line."""
+        line, rest = 1, b""
+        for data in self._utf8():
+            start = data.find(b"\n")
+            if len(rest) + (start if start >= 0 else len(data)) > limits.LINE_BYTES:
+                raise ReadError(
+                    f"Line {line} is longer than {limits.LINE_BYTES // 2**20} MiB, the limit. "
+                    "Check that the file is text with one record per line."
+                )
+            end = data.rfind(b"\n") + 1
+            if end:
+                chunk, rest = b"".join((rest, memoryview(data)[:end])), b""
+                yield line, chunk
+                line += count_bytes(chunk, b"\n")
+            rest += data[end:]
+        if rest:
+            yield line, rest
+
+    def lines(self) -> Iterator[pl.DataFrame]:
+        """Batches of the columns `line` and `text`."""
+        return (numbered_lines(first, chunk) for first, chunk in self.chunks())
+
+    def _utf8(self) -> Iterator[bytes]:
+        decoder = codecs.getincrementaldecoder(self.encoding)("coldaisle")
+        only_cr = b"\n" not in self.head and b"\r" in self.head
+        while data := self.read(CHUNK_BYTES):
+            if self.encoding != "utf-8-sig" or decoder.getstate()[0] or not data.isascii():
+                data = decoder.decode(data).encode()
+            yield data.replace(b"\r", b"\n") if only_cr else data
+        yield decoder.decode(b"", final=True).encode()
+
+    def _pull(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        if self._budget:
+            self._budget.spend(len(data))
+        return data
+
+
+def documents(path: Path) -> Iterator[Document]:
+    """The file itself, or each member of an archive, with any compression undone."""
+    with path.open("rb") as file:
+        size = max(limits.EXPANSION_RATIO * path.stat().st_size, limits.EXPANSION_FLOOR_BYTES)
+        yield from _unpacked(Document(path.name, "", file, None), _Budget(size), 0)
+
+
+def numbered_lines(first: int, chunk: bytes) -> pl.DataFrame:
+    lines = pl.read_lines(chunk, name="text", row_index_name="line", row_index_offset=first)
+    return lines.with_columns(
+        pl.col("line").cast(pl.Int64), pl.col("text").str.strip_chars_end("\r")
+    )
+
+
+def count_bytes(data: bytes, byte: bytes) -> int:
+    """Unlike `bytes.count`, this lets other threads run."""
+    import numpy as np
+
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
+
+
+def _unpacked(document: Document, budget: _Budget, depth: int) -> Iterator[Document]:
+    if depth > limits.ARCHIVE_DEPTH:
+        raise DamagedError(
+            f"It is packed over {limits.ARCHIVE_DEPTH} layers deep, the limit. Unpack it."
+        )
+    contents = _contents(document)
+    if contents is None:
+        yield document
+        return
+    for member, stream in contents:
+        path = PurePosixPath(member)
+        if not (path.name.startswith(".") or "__MACOSX" in path.parts):
+            name = path.name or document.name
+            where = f"{document.member}/{path}" if member else document.member
+            yield from _unpacked(Document(name, where, stream, budget), budget, depth + 1)
+
+
+def _contents(document: Document) -> Iterator[tuple[str, IO[bytes]]] | None:
+    stream: Any = document
+    for magic, decompress in _DECOMPRESSORS.items():
+        if document.head.startswith(magic):
+            return iter([("", decompress(stream))])
+    if document.head.startswith(b"PK\x03\x04"):
+        return _zip_members(io.BytesIO(document.whole))
+    return _tar_members(stream) if document.head[257:262] == b"ustar" else None
+
+
+def _zip_members(source: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+    with zipfile.ZipFile(source) as archive:
+        if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
+            raise DamagedError("It is an office document. Save the sheet as CSV.")
+        for member in archive.infolist():
+            if member.flag_bits & 1:
+                raise DamagedError("It is encrypted. Unpack it first.")
+            if not member.is_dir():
+                with archive.open(member) as stream:
+                    yield member.filename, stream
+
+
+def _tar_members(source: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
+    with tarfile.open(fileobj=source, mode="r|", bufsize=2**16) as archive:
+        for member in archive:
+            if member.isfile() and (stream := archive.extractfile(member)):
+                yield member.name, stream

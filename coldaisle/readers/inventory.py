@@ -1,0 +1,73 @@
+"""The node inventory: one row per node, or per host list of like nodes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+
+from coldaisle.tables import INVENTORY
+
+from .columns import NODE_NAMES, is_absent, locate, note_columns, text
+from .hostlists import BAD_HOST_LIST, expand_column
+from .numbers import plain_numbers
+from .reading import Reading, Rows, first_reason
+from .sheets import Block
+from .times import Clock
+
+_TEXTS = {
+    "node": f"{NODE_NAMES} nodes name",
+    "room": "hall",
+    "rack": "cabinet",
+    "chassis": "enclosure",
+    "node_type": "type model hardware",
+    "cooling": "",
+}
+_COUNTS = {"slot": "u rackunit position", "cores": "cpus ncpus", "gpus": "ngpus"}
+_NUMBERS = _COUNTS | {"memory_gb": "memgb ramgb memorygib"}
+_TIMES = {"in_service_from": "", "in_service_until": ""}
+_COLUMNS = _TEXTS | _NUMBERS | _TIMES
+
+
+def is_header(names: Sequence[str]) -> bool:
+    found = locate(names, _COLUMNS)
+    return "node" in found and len(found) > 1
+
+
+def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
+    clock = Clock(reading.parsing)
+    for block in blocks:
+        at = locate(block.names, _COLUMNS)
+        note_columns(block.names, at, reading)
+        cells = {name: text(block, position) for name, position in at.items()}
+        numeric, dated = ([name for name in group if name in at] for group in (_NUMBERS, _TIMES))
+        numbers = plain_numbers(block, [at[name] for name in numeric], reading)
+        times = clock.candidates([block.cells[at[name]] for name in dated])
+        nodes = pl.DataFrame(cells).with_columns(
+            block.cells["line"],
+            *(numbers[at[name]].alias(name) for name in numeric),
+            *(early.alias(name) for name, (early, _) in zip(dated, times, strict=True)),
+            node=expand_column(cells["node"]),
+        )
+        nodes = nodes.with_columns(
+            first_reason(
+                (pl.col("node").is_null(), BAD_HOST_LIST),
+                (pl.col("node").list.len() == 0, "the node is missing"),
+                *(
+                    (
+                        pl.col(name).is_null() & ~is_absent(pl.lit(cells[name])),
+                        f"{name} is not a {'date' if name in dated else 'number'}",
+                    )
+                    for name in numeric + dated
+                ),
+                *(
+                    (~pl.col(name).is_between(0, 1e9), f"{name} is out of range")
+                    for name in numeric
+                ),
+                *(
+                    (pl.col(name) % 1 != 0, f"{name} is not whole")
+                    for name in numeric
+                    if name in _COUNTS
+                ),
+            )
+        )
+        yield reading.rejects(block.rejected(nodes.drop_nulls("reason")))
+        yield INVENTORY, INVENTORY.conform(nodes.filter(pl.col("reason").is_null()).explode("node"))

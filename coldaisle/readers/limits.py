@@ -1,0 +1,9 @@
+"""Limits far above real use. Input beyond them is refused before it can exhaust the machine."""
+
+LINE_BYTES = 16 * 2**20
+COLUMNS = 100_000
+HOSTS_PER_JOB = 200_000
+ARCHIVE_DEPTH = 4
+# Compressed input may grow by this ratio, or to the floor, whichever is more.
+EXPANSION_RATIO = 500
+EXPANSION_FLOOR_BYTES = 256 * 2**20

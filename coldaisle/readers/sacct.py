@@ -1,0 +1,199 @@
+"""Slurm's accounting, as `sacct` prints it with any fields in any order."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from coldaisle.errors import ReadError
+from coldaisle.tables import JOBS, UNFINISHED
+
+from . import job_values as values
+from .files import Document
+from .hostlists import expand_column
+from .job_values import positive, scaled, seconds
+from .reading import Reading, Rows
+from .sacct_layout import Layout, records
+from .times import Clock
+
+_USED = (
+    "jobid jobidraw jobname user uid account partition qos state exitcode submit start end elapsed "
+    "elapsedraw timelimit timelimitraw ncpus alloccpus reqcpus nnodes allocnodes nodelist ntasks "
+    "constraints totalcpu usercpu systemcpu reqmem maxrss alloctres reqtres allocgres "
+    "tresusageintot consumedenergy consumedenergyraw"
+).split()
+_PER_CPU_FLAG_MB = 2**31
+_MB = 2**20
+
+
+def read(document: Document, layout: Layout, reading: Reading) -> Iterator[Rows]:
+    if not {"submit", "start", "end"} & set(layout.fields):
+        raise ReadError(
+            "This sacct output has no times. Add Submit, Start and End to its --format."
+        )
+    reading.columns |= {
+        f: "used" if f in _USED else "ignored: not needed" for f in layout.fields if f
+    }
+    clock = Clock(reading.parsing)
+    jobs, steps = [], []
+    for rows, refused in records(document, layout):
+        yield reading.rejects(refused)
+        rows = rows.with_columns(pl.lit(None, pl.String).alias(f) for f in _USED if f not in rows)
+        rows = rows.with_columns(job_id=pl.coalesce("jobid", "jobidraw"))
+        is_step = pl.col("job_id").str.contains(".", literal=True)
+        steps.append(_steps(rows.filter(is_step)))
+        jobs.append(_jobs(rows.filter(~is_step), clock, cut=bool(layout.spans)))
+    yield from assembled(pl.concat(jobs), pl.concat(steps), reading)
+
+
+def assembled(jobs: pl.DataFrame, steps: pl.DataFrame, reading: Reading) -> Iterator[Rows]:
+    """Fold each step into the record of its job that stands nearest above it."""
+    owners = jobs.select("job_id", "line", owner="line")
+    steps = steps.join_asof(owners, on="line", by="job_id", check_sortedness=False)
+    orphans = steps.filter(pl.col("owner").is_null())
+    yield reading.rejects(orphans.with_columns(reason=pl.lit("a step with no job line above it")))
+    reading.counts["steps folded into their jobs"] += len(steps) - len(orphans)
+    yield reading.rejects(jobs.drop_nulls("reason"))
+    totals = steps.group_by("owner").agg(
+        pl.col("mem_bytes").max(),
+        step_cpu_s=pl.col("cpu_s").sum(),
+        # The job's own figure can count overlapping steps twice; the extern step spans them all.
+        extern_j=pl.col("energy_j").filter("extern").max(),
+    )
+    jobs = jobs.filter(pl.col("reason").is_null()).join(
+        totals, left_on="line", right_on="owner", how="left", validate="1:1", maintain_order="left"
+    )
+    yield (
+        JOBS,
+        values.completed(
+            jobs.with_columns(
+                cpu_s=pl.coalesce(positive(pl.col("cpu_s")), positive(pl.col("step_cpu_s"))),
+                mem_peak_bytes=pl.coalesce("mem_bytes", "mem_peak_bytes"),
+                reported_energy_j=pl.coalesce("extern_j", "reported_energy_j"),
+            )
+        ),
+    )
+
+
+def _steps(rows: pl.DataFrame) -> pl.DataFrame:
+    return rows.select(
+        "line",
+        pl.col("job_id").str.extract(r"^([^.]*)"),
+        text="record",
+        extern=pl.col("job_id").str.ends_with(".extern"),
+        mem_bytes=_peak_memory(),
+        cpu_s=_cpu_time(),
+        energy_j=_energy(),
+    )
+
+
+def _jobs(rows: pl.DataFrame, clock: Clock, *, cut: bool) -> pl.DataFrame:
+    counts = (
+        _count("alloccpus"),
+        _count("ncpus"),
+        scaled(_tres("alloctres", "cpu"), 1024),
+        _count("reqcpus"),
+    )
+    rows = rows.with_columns(
+        nodes=expand_column(rows["nodelist"]),
+        cpus=pl.coalesce(positive(count) for count in counts),
+        state=values.state(pl.col("state")),
+    )
+    jobs = rows.select(
+        "line",
+        "job_id",
+        "account",
+        "partition",
+        "qos",
+        "constraints",
+        "state",
+        "nodes",
+        "cpus",
+        text="record",
+        user_name=pl.coalesce("user", "uid"),
+        job_name="jobname",
+        exit_code=pl.when(~pl.col("state").is_in(UNFINISHED).fill_null(False)).then(
+            values.exit_code(pl.col("exitcode"))
+        ),
+        elapsed_s=pl.coalesce(_count("elapsedraw"), seconds(pl.col("elapsed"))),
+        time_limit_s=positive(
+            pl.coalesce(seconds(pl.col("timelimit")), _count("timelimitraw") * 60)
+        ),
+        gpus=_gpus(),
+        cpu_s=_cpu_time(),
+        mem_request_bytes=_requested_memory(),
+        mem_peak_bytes=_peak_memory(),
+        reported_energy_j=_energy(),
+    )
+    times = {f"{field}_time": rows[field] for field in ("submit", "start", "end")}
+    jobs = values.with_times(jobs, times, clock)
+    # A job that is cancelled before it starts has its end as its start.
+    never_ran = pl.lit(rows["nodelist"] == "None assigned").fill_null(False)
+    jobs = jobs.with_columns(pl.when(~never_ran).then(pl.col("start_time")))
+    needed = rows.select("job_id", "user", "nodelist", "alloctres", "elapsed")
+    was_cut = needed.select(pl.any_horizontal(pl.all().str.ends_with("+")) & cut).to_series()
+    return values.checked(jobs).with_columns(
+        reason=pl.when(was_cut)
+        .then(pl.lit("sacct cut a field to fit its column; run it with -P"))
+        .otherwise("reason")
+    )
+
+
+def _count(field: str) -> pl.Expr:
+    return scaled(pl.col(field), 1024)
+
+
+def _tres(field: str, name: str) -> pl.Expr:
+    return pl.col(field).str.extract(rf"(?:^|,){name}=([^,]*)")
+
+
+def _gpus() -> pl.Expr:
+    """`gres/gpu` is the total. Where only typed counts are tracked, they are added up."""
+    typed = pl.col("alloctres").str.extract_all(r"gres/gpu:[^=,]*=\d+")
+    by_type = typed.list.eval(
+        pl.element().str.extract(r"(\d+)$").cast(pl.Float64, strict=False)
+    ).list.sum()
+    per_node = (
+        pl.col("allocgres").str.extract(r"gpu(?::[^:,]*)?:(\d+)").cast(pl.Float64, strict=False)
+    )
+    total = scaled(_tres("alloctres", "gres/gpu"), 1024)
+    return pl.coalesce(total, positive(by_type), per_node * _node_count(), by_type)
+
+
+def _node_count() -> pl.Expr:
+    return pl.coalesce(positive(pl.col("nodes").list.len()), _count("nnodes"), _count("allocnodes"))
+
+
+def _cpu_time() -> pl.Expr:
+    parts = seconds(pl.col("usercpu")) + seconds(pl.col("systemcpu")).fill_null(0)
+    return pl.coalesce(seconds(pl.col("totalcpu")), parts)
+
+
+def _peak_memory() -> pl.Expr:
+    per_task = scaled(pl.col("maxrss"), 1024) * _count("ntasks").fill_null(1)
+    return pl.coalesce(positive(scaled(_tres("tresusageintot", "mem"), 1024)), positive(per_task))
+
+
+def _energy() -> pl.Expr:
+    return pl.coalesce(
+        positive(scaled(pl.col(f), 1000)) for f in ("consumedenergyraw", "consumedenergy")
+    )
+
+
+def _requested_memory() -> pl.Expr:
+    """Up to Slurm 20.11 ReqMem ends in c (per CPU) or n (per node). Later it is the total."""
+    text = pl.col("reqmem")
+    size = scaled(text.str.strip_chars_end("cn"), 1024, default_power=2)
+    flagged = size - _PER_CPU_FLAG_MB * _MB
+    requested = (
+        pl.when(flagged >= 0)
+        .then(flagged * pl.col("cpus"))
+        .when(text.str.ends_with("c"))
+        .then(size * pl.col("cpus"))
+        .when(text.str.ends_with("n"))
+        .then(size * _node_count())
+        .otherwise(size)
+    )
+    allocated, asked = (
+        scaled(_tres(f, "mem"), 1024, default_power=2) for f in ("alloctres", "reqtres")
+    )
+    return pl.coalesce(positive(allocated), positive(requested), positive(asked))

@@ -1,0 +1,259 @@
+"""Splitting sacct's text into fields. It escapes nothing, so the fields' shapes decide."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import polars as pl
+
+from .files import Document
+from .reading import Reading
+
+# Every delimiter becomes this one, and a record is cut into fields there.
+_SEP = "\x1f"
+_LINES_PER_RECORD = 2_000
+_FREE_TEXT = {
+    "jobname",
+    "comment",
+    "admincomment",
+    "systemcomment",
+    "workdir",
+    "submitline",
+    "extra",
+    "stdout",
+    "stderr",
+    "stdin",
+}
+_ID = r"\d[\w\[\],%:+.-]*"
+_TIME = rf"[^{_SEP}\n]*\d[^{_SEP}\n]*|Unknown|None|"
+_COUNT = r"[\d.]*[KMG]?"
+_DURATION = r"[\d:.-]*|[A-Z][A-Za-z_]+"
+_SHAPES = {
+    **dict.fromkeys(("jobid", "jobidraw"), rf"{_ID}[^{_SEP}\n]*"),
+    **dict.fromkeys(("submit", "eligible", "start", "end"), _TIME),
+    **dict.fromkeys(("ncpus", "alloccpus", "reqcpus", "nnodes", "allocnodes", "ntasks", "elapsedraw", "uid", "gid"), _COUNT),
+    **dict.fromkeys(("elapsed", "totalcpu", "usercpu", "systemcpu", "cputime", "timelimit"), _DURATION),
+    **dict.fromkeys(("exitcode", "derivedexitcode"), r"[\d:]*"),
+    "state": r"(?:[A-Z_]+(?: by -?\d+)?\+?)?",
+    "constraints": rf"(?:[^{_SEP}\s]+(?:{_SEP}[^{_SEP}\s]+)*)?",
+}  # fmt: skip
+_TELLTALE = {
+    "jobname",
+    "state",
+    "nodelist",
+    "ncpus",
+    "alloccpus",
+    "alloctres",
+    "elapsed",
+    "elapsedraw",
+    "start",
+    "end",
+    "submit",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`delimiter` is empty for fixed-width text, whose columns are at `spans`."""
+
+    fields: tuple[str, ...]
+    delimiter: str
+    header_lines: int
+    spans: tuple[tuple[int, int], ...] = ()
+
+    @cached_property
+    def shapes(self) -> list[str]:
+        plain = f"[^{_SEP}\n]*"
+        return [
+            "(?s:.*?)" if f in _FREE_TEXT else _SHAPES.get(f, plain) if f else ""
+            for f in self.fields
+        ]
+
+    @cached_property
+    def pattern(self) -> str:
+        return "^" + _SEP.join(f"({shape})" for shape in self.shapes) + "$"
+
+
+def find_layout(document: Document, reading: Reading) -> Layout | None:
+    lines = document.first_lines
+    for number, line in enumerate(lines[:50], 1):
+        if layout := _headed(line, number, lines[number] if number < len(lines) else ""):
+            return layout
+    fields = tuple(
+        field.partition("%")[0].strip().lower() for field in reading.parsing.sacct_fields
+    )
+    sample = [line for line in lines[:20] if line.strip()]
+    if not fields or not sample:
+        return None
+    marks = re.findall(r"[^\w\s]+|[\t\x1c-\x1f]+", sample[0][:5000])
+    for delimiter in dict.fromkeys(["|", *sorted(marks, key=len), *"".join(marks)]):
+        for names in (fields, (*fields, "")):
+            layout = Layout(names, delimiter, 0)
+            texts = pl.Series(sample).str.replace_all(delimiter, _SEP, literal=True)
+            exact = texts.str.count_matches(_SEP) == len(names) - 1
+            if 2 * (exact & texts.str.contains(layout.pattern)).sum() >= len(sample):
+                return layout
+    return None
+
+
+def records(document: Document, layout: Layout) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Batches of records (line, text and a column per field), each with the lines it refused."""
+    carried = pl.DataFrame(schema={"line": pl.Int64, "text": pl.String})
+    for batch in document.lines():
+        lines = pl.concat([carried, batch.filter(pl.col("line") > layout.header_lines)])
+        for start, end, section in _sections(lines, layout):
+            layout = section
+            marked = _marked(lines[start:end], layout)
+            if end == len(lines):
+                # The last record may go on in the next batch.
+                whole = marked["whole"].arg_true()
+                keep = max(whole[-1] if len(whole) else 0, len(marked) - _LINES_PER_RECORD)
+                marked, carried = marked[:keep], lines[start + keep :]
+            yield _split(marked, layout)
+    yield _split(_marked(carried, layout), layout)
+
+
+def _headed(line: str, number: int, below: str) -> Layout | None:
+    line = line.lstrip("\ufeff")
+    if re.fullmatch(r" *-+( +-+)+ *", below):
+        spans = tuple(match.span() for match in re.finditer("-+", below))
+        layout = Layout(tuple(line[a:b].strip().lower() for a, b in spans), "", number + 1, spans)
+    elif match := re.match(r"[A-Za-z]+([^\w\s\"]+|[\t\x1c-\x1f]+)[A-Za-z]", line):
+        layout = Layout(tuple(line.rstrip(" ").lower().split(match[1])), match[1], number)
+    else:
+        return None
+    fields = set(layout.fields)
+    is_sacct = fields & {"jobid", "jobidraw"} and fields & _TELLTALE
+    return layout if is_sacct and all(re.fullmatch("[a-z]*", field) for field in fields) else None
+
+
+def _sections(lines: pl.DataFrame, layout: Layout) -> Iterator[tuple[int, int, Layout]]:
+    """Dumps that were appended to one file each bring their own header."""
+    start = 0
+    for at in lines["text"].str.contains(r"(?i)\bjobid(raw)?\b").arg_true():
+        below = lines["text"][at + 1] if at + 1 < len(lines) else ""
+        if header := _headed(lines["text"][at], 0, below):
+            yield start, at, layout
+            start, layout = at + 1 + header.header_lines, header
+    yield start, len(lines), layout
+
+
+def _marked(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    text = pl.col("text")
+    if layout.spans:
+        cells = (text.str.slice(a, b - a).str.strip_chars() for a, b in layout.spans)
+        record = pl.concat_str(cells, separator=_SEP)
+    else:
+        record = text.str.replace_all(layout.delimiter, _SEP, literal=True)
+    return lines.with_columns(record=record).with_columns(
+        whole=pl.col("record").str.contains(layout.pattern)
+    )
+
+
+def _split(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataFrame]:
+    joined, refused = _mended(lines, layout)
+    whole = lines.filter("whole").drop("whole")
+    rows = pl.concat([whole.join(joined, "line", "anti"), joined]).sort("line")
+    names = [f"#{index}" for index in range(len(layout.fields))]
+    exact = pl.col("record").str.count_matches(_SEP, literal=True) == len(names) - 1
+    cut = pl.col("record").str.split_exact(_SEP, len(names) - 1).struct.rename_fields(names)
+    matched = pl.col("record").str.extract_groups(layout.pattern).struct.rename_fields(names)
+    plain = rows.filter(exact).with_columns(record=cut).unnest("record")
+    surplus = rows.filter(~exact).with_columns(record=matched).unnest("record")
+    surplus = surplus.with_columns(
+        pl.col(names).str.replace_all(_SEP, layout.delimiter, literal=True)
+    )
+    columns = {field: name for field, name in zip(layout.fields, names, strict=True) if field}
+    fields = (
+        pl.when(pl.col(name) != "").then(name).alias(field) for field, name in columns.items()
+    )
+    return pl.concat([plain, surplus]).sort("line").select("line", *fields, record="text"), refused
+
+
+def _mended(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Join the lines of records that hold line breaks, and refuse lines that are part of none."""
+    broken = lines.with_row_index().filter(~pl.col("whole"))
+    runs = broken.group_by(run=pl.col("index") - pl.int_range(pl.len()), maintain_order=True).agg(
+        pl.col("index").first(), "line", "text", "record"
+    )
+    joined: list[tuple[int, str, str]] = []
+    refused = []
+    for _, index, numbers, texts, parts in runs.iter_rows():
+        above = lines.row(index - 1)[:3] if index else None
+        at = 0
+        while at < len(parts):
+            if count := _record_length(parts[at : at + _LINES_PER_RECORD], layout):
+                above = (
+                    numbers[at],
+                    "\n".join(texts[at : at + count]),
+                    "\n".join(parts[at : at + count]),
+                )
+                joined.append(above)
+            elif above and _continues(parts[at], layout):
+                above = (above[0], f"{above[1]}\n{texts[at]}", f"{above[2]}\n{parts[at]}")
+                joined[:] = (
+                    [*joined[:-1], above]
+                    if joined and joined[-1][0] == above[0]
+                    else [*joined, above]
+                )
+            elif texts[at].strip():
+                refused.append((numbers[at], _fault(parts[at], layout), texts[at]))
+                above = None
+            at += count or 1
+    return (
+        pl.DataFrame(
+            joined, {"line": pl.Int64, "text": pl.String, "record": pl.String}, orient="row"
+        ),
+        pl.DataFrame(
+            refused, {"line": pl.Int64, "reason": pl.String, "text": pl.String}, orient="row"
+        ),
+    )
+
+
+def _record_length(parts: Sequence[str], layout: Layout) -> int:
+    """How many of these lines make up one record; 0 if no number of them does."""
+    if not _FREE_TEXT & set(layout.fields) or not _opens(parts[0], layout):
+        return 0
+    count = parts[0].count(_SEP)
+    for length, part in enumerate(parts[1:], 2):
+        count += part.count(_SEP)
+        if (
+            count >= len(layout.fields) - 1
+            and pl.Series(["\n".join(parts[:length])]).str.contains(layout.pattern)[0]
+        ):
+            return length
+        if count > 2 * len(layout.fields):
+            break
+    return 0
+
+
+def _opens(part: str, layout: Layout) -> bool:
+    """Whether the line has the fields that come before the first free text."""
+    lead = next((i for i, field in enumerate(layout.fields) if field in _FREE_TEXT), 0)
+    return _fits(part, layout, lead)
+
+
+def _continues(part: str, layout: Layout) -> bool:
+    return layout.fields[-1] in _FREE_TEXT and not _fits(
+        part, layout, min(2, len(layout.fields) - 1)
+    )
+
+
+def _fits(part: str, layout: Layout, count: int) -> bool:
+    return bool(re.match("".join(f"(?:{shape}){_SEP}" for shape in layout.shapes[:count]), part))
+
+
+def _fault(part: str, layout: Layout) -> str:
+    cells = part.split(_SEP)
+    if len(cells) != len(layout.fields):
+        return f"{len(cells)} fields where {len(layout.fields)} are expected"
+    pairs = zip(layout.fields, layout.shapes, cells, strict=True)
+    return next(
+        (
+            f"{field} is not as sacct prints it"
+            for field, shape, cell in pairs
+            if not re.fullmatch(shape, cell)
+        ),
+        "it is not a record",
+    )

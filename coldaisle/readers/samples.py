@@ -1,0 +1,66 @@
+"""From sensor readings in any layout to rows of `telemetry`, with impossible ones set aside."""
+
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from coldaisle.tables import BAD_READINGS, TELEMETRY
+from coldaisle.tables.members import with_summaries
+
+from .reading import Reading, Rows
+from .units import Unit, unit_named
+from .vocabulary import Sensor
+
+# What tools print when a sensor has a state and no value.
+_NO_READING = (
+    r"(?i)^[\s#'-]*(n/?a|n\.a\.|nan|null|none|ns|ok|no ?reading|no data|not \w+|disabled|unknown|undefined"
+    r"|unavailable|absent|present|missing|\?|\\n|[\u2013\u2014]|(non-?)?(critical|warning|failed).*)?\s*$"
+)
+
+
+def in_base_unit(values: pl.Series, suffixes: pl.Series | None, unit: Unit) -> pl.Series:
+    """A unit after a number overrides the column's. Any other text after it makes it null."""
+    if suffixes is None:
+        return _converted(values, unit)
+    result = values.clear(len(values))
+    for suffix in suffixes.filter(values.is_not_null()).unique():
+        own = unit_named(suffix) if suffix else unit
+        if own and own.base == unit.base:
+            result = _converted(values, own).zip_with((suffixes == suffix).fill_null(False), result)
+    return result
+
+
+def telemetry_rows(
+    keys: pl.DataFrame,
+    readings: Mapping[str, tuple[Sensor, pl.Series, pl.Series]],
+    reading: Reading,
+) -> Iterator[Rows]:
+    """`keys` has time and node. Each reading has its values in the base unit, and its cells."""
+    columns: dict[str, pl.Series] = {}
+    reported = pl.repeat(False, len(keys), eager=True)
+    for sensor, values, cells in sorted(readings.values(), key=lambda item: item[0].rank):
+        declared = TELEMETRY.column(sensor.column)
+        assert declared and declared.valid
+        possible = values.is_between(*declared.valid).fill_null(False)
+        if possible.sum() < len(cells) - cells.null_count():
+            texts = cells.cast(pl.String)
+            bad = ~possible & ~texts.str.contains(_NO_READING).fill_null(True)
+            yield (
+                BAD_READINGS,
+                keys.with_columns(sensor=pl.lit(sensor.column), text=texts.str.head(200)).filter(
+                    bad
+                ),
+            )
+            values, reported = values.set(~possible, None), reported | bad
+        reported |= possible
+        earlier = columns.get(sensor.column)
+        columns[sensor.column] = values if earlier is None else earlier.fill_null(values)
+    reading.counts["records without a reading"] += len(keys) - int(reported.sum())
+    rows = keys.with_columns(**columns)
+    yield TELEMETRY, with_summaries(rows if reported.all() else rows.filter(reported))
+
+
+def _converted(values: pl.Series, unit: Unit) -> pl.Series:
+    if unit == Unit(unit.base):
+        return values
+    return (values * unit.scale + unit.offset).round(9)

@@ -1,0 +1,64 @@
+"""Sweeps: an application's measured time and energy at each setting."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import polars as pl
+
+from coldaisle.tables import KNOBS, SWEEPS
+
+from .columns import is_absent, locate, note_columns, text
+from .numbers import plain_numbers
+from .reading import Reading, Rows, first_reason
+from .sheets import Block
+
+_TEXTS = {"app": "application", "app_family": "", "node_type": ""}
+_RESULTS = {"time_s": "", "energy_j": ""}
+_NUMBERS = _RESULTS | {knob.name: "" for knob in KNOBS}
+_COLUMNS = _TEXTS | _NUMBERS | {"run": ""}
+
+
+def is_header(names: Sequence[str]) -> bool:
+    return {"app", *_RESULTS} <= locate(names, _COLUMNS).keys()
+
+
+def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
+    for block in blocks:
+        at = locate(block.names, _COLUMNS)
+        note_columns(block.names, at, reading)
+        others = {
+            name.lower(): str(position)
+            for position, name in enumerate(block.names)
+            if name
+            and str(position) not in at.values()
+            and not block.cells[str(position)].dtype.is_nested()
+        }
+        numeric = [name for name in _NUMBERS if name in at]
+        numbers = plain_numbers(block, [*(at[name] for name in numeric), *others.values()], reading)
+        counters = {name: at for name, at in sorted(others.items()) if numbers[at].count()}
+        reading.columns |= {block.names[int(at)]: "a counter" for at in counters.values()}
+        runs = numbers.select(
+            block.cells["line"],
+            *(text(block, at[name]).alias(name) for name in _TEXTS if name in at),
+            *(pl.col(at[name]).alias(name) for name in numeric),
+            counters=_counters(counters),
+        )
+        runs = runs.with_columns(
+            first_reason(
+                (pl.col("app").is_null(), "app is missing"),
+                *(
+                    (
+                        ~pl.col(name).is_between(0, 1e18, closed="none").fill_null(False)
+                        & (~is_absent(pl.lit(text(block, at[name]))) | (name in _RESULTS)),
+                        f"{name} is not a number above 0",
+                    )
+                    for name in numeric
+                ),
+            )
+        )
+        yield reading.rejects(block.rejected(runs.drop_nulls("reason")))
+        yield SWEEPS, SWEEPS.conform(runs.filter(pl.col("reason").is_null()))
+
+
+def _counters(positions: dict[str, str]) -> pl.Expr:
+    pairs = [pl.struct(name=pl.lit(name), value=pl.col(at)) for name, at in positions.items()]
+    return pl.concat_list(pairs) if pairs else pl.lit(None)

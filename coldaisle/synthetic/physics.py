@@ -1,0 +1,179 @@
+"""The room, minute by minute, under any schedule.
+
+This is on purpose not what the analysis fits: it has thermal lag, leakage that grows with
+temperature, fans that respond, a second socket in the first one's wake, and exhaust that finds
+its way back to the tops of the racks.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from .jobs import DAY_MIN
+
+_SOCKET_LAG, _FAN_LAG, _AIR_LAG = 0.33, 0.5, 0.25
+_W_PER_CFM_C = 0.57
+_BOARD_W = 45
+_GPU_IDLE_W, _GPU_BUSY_W = 45, 290
+_SIGNALS = (
+    "inlet",
+    "exhaust",
+    "cpu1",
+    "cpu2",
+    "gpu",
+    "fan",
+    "weak_fan",
+    "airflow",
+    "cpu_w",
+    "mem_w",
+    "gpu_w",
+    "power",
+)
+
+
+@dataclass(frozen=True)
+class Day:
+    """True values, each an array of minutes by nodes, and each job's true energy in the day."""
+
+    signals: dict[str, np.ndarray]
+    job_energy: pl.DataFrame
+
+
+def run_room(fleet: pl.DataFrame, jobs: pl.DataFrame, days: int) -> Iterator[Day]:
+    """`jobs` needs job_id, start, end, hosts, cores, gpus, cpu_use and mem_use."""
+    node = {column.name: column.to_numpy() for column in fleet if column.dtype.is_numeric()}
+    size = len(fleet)
+    state = {
+        "sockets": np.full((2, size), 40.0),
+        "fan": np.full(size, 0.4),
+        "exhaust": np.full(size, 26.0),
+        "gpu": np.full(size, 30.0),
+    }
+    stays = jobs.explode("hosts")
+    for day in range(days):
+        today = stays.with_columns(
+            (pl.col("start", "end") - day * DAY_MIN).clip(0, DAY_MIN)
+        ).filter(pl.col("end") > pl.col("start"))
+        work = {
+            "cpu": _spread(today, pl.col("cores") * pl.col("cpu_use"), size) / node["cores"],
+            "mem": _spread(today, pl.col("cores") * pl.col("mem_use"), size) / node["cores"],
+            "gpus": _spread(today, pl.col("gpus"), size),
+        }
+        signals = _run_day(node, _faults(fleet, day), work, state, day)
+        yield Day(
+            signals | {"cpu_use": work["cpu"], "mem_use": work["mem"]},
+            _job_energy(today, node, work, signals),
+        )
+
+
+def _spread(stays: pl.DataFrame, amount: pl.Expr, size: int) -> np.ndarray:
+    """The sum of an amount over the jobs on each node in each minute."""
+    values, hosts = stays.select(amount).to_series().to_numpy(), stays["hosts"].to_numpy()
+    changes = np.zeros((DAY_MIN + 1, size))
+    np.add.at(changes, (stays["start"].to_numpy(), hosts), values)
+    np.subtract.at(changes, (stays["end"].to_numpy(), hosts), values)
+    return np.asarray(changes.cumsum(axis=0)[:-1].round(9).clip(0))
+
+
+def _faults(fleet: pl.DataFrame, day: int) -> dict[str, np.ndarray]:
+    def effect(kinds: list[str], healthy: float, mild: float, severe: float) -> np.ndarray:
+        active = pl.col("fault").is_in(kinds) & (pl.col("onset_day") <= day)
+        value = mild + (severe - mild) * pl.col("severity")
+        return fleet.select(pl.when(active).then(value).otherwise(healthy)).to_series().to_numpy()
+
+    return {
+        "inlet_c": effect(["warm_inlet"], 0, 5, 10),
+        "resistance": np.stack(
+            [
+                effect(kinds, 1, 1.25, 1.6)
+                for kinds in (["heat_transfer"], ["heat_transfer", "one_socket"])
+            ]
+        ),
+        "airflow": effect(["weak_fan"], 1, 0.68, 0.5),
+    }
+
+
+def _run_day(
+    node: dict[str, np.ndarray],
+    fault: dict[str, np.ndarray],
+    work: dict[str, np.ndarray],
+    state: dict[str, np.ndarray],
+    day: int,
+) -> dict[str, np.ndarray]:
+    rack = node["rack_index"]
+    recirculation = 0.12 * (node["slot"] / node["per_rack"]) ** 3
+    in_rack = np.bincount(rack)
+    switching = (
+        node["socket_idle_w"] + node["socket_busy_w"] * node["silicon"] * work["cpu"] ** 0.85
+    )
+    out = {name: np.empty_like(switching) for name in _SIGNALS}
+    out["mem_w"] = node["memory_gb"] * (0.04 + 0.1 * work["mem"] + 0.03 * work["cpu"])
+    out["gpu_w"] = _GPU_IDLE_W * node["gpus"] + _GPU_BUSY_W * node["silicon"] * work["gpus"]
+    gpu_rise = 6 + 42 * (work["gpus"] > 0)
+    sockets, fan, exhaust, gpu = (state[name] for name in ("sockets", "fan", "exhaust", "gpu"))
+    for minute in range(DAY_MIN):
+        days = day + minute / DAY_MIN
+        supply = 18 + np.sin(2 * np.pi * (days - 0.35)) + 0.7 * np.sin(2 * np.pi * days / 9)
+        hot_aisle = (np.bincount(rack, exhaust) / in_rack)[rack]
+        inlet = (
+            supply + node["rack_offset_c"] + recirculation * (hot_aisle - supply) + fault["inlet_c"]
+        )
+        wanted = 0.4 + np.maximum(sockets.max(axis=0) - 58, 0) / 110 + 0.06 * work["gpus"][minute]
+        fan += _FAN_LAG * (np.minimum(wanted, 1) - fan)
+        flow = fan * fault["airflow"]
+        socket_w = switching[minute] + 6 * np.exp((sockets - 60) / 35)
+        power = (
+            _BOARD_W
+            + socket_w.sum(axis=0)
+            + out["mem_w"][minute]
+            + out["gpu_w"][minute]
+            + 0.6 * node["full_cfm"] * fan**3
+        )
+        w_per_c = _W_PER_CFM_C * node["full_cfm"] * flow
+        resistance = (
+            node["socket_c_per_w"]
+            * node["mounting"]
+            * fault["resistance"]
+            * (0.5 + 0.35 * flow**-0.7)
+        )
+        air = np.stack([inlet, inlet + socket_w[0] / w_per_c])
+        sockets += _SOCKET_LAG * (air + resistance * socket_w - sockets)
+        exhaust += _AIR_LAG * (inlet + power / w_per_c - exhaust)
+        gpu += _SOCKET_LAG * (inlet + gpu_rise[minute] * (0.6 + 0.25 / flow) - gpu)
+        values = {
+            "inlet": inlet, "exhaust": exhaust, "cpu1": sockets[0], "cpu2": sockets[1], "gpu": gpu, "fan": fan,
+            "weak_fan": fan * fault["airflow"] ** 3, "airflow": node["full_cfm"] * flow, "cpu_w": socket_w.sum(axis=0), "power": power,
+        }  # fmt: skip
+        for name, value in values.items():
+            out[name][minute] = value
+    return out
+
+
+def _job_energy(
+    stays: pl.DataFrame,
+    node: dict[str, np.ndarray],
+    work: dict[str, np.ndarray],
+    signals: dict[str, np.ndarray],
+) -> pl.DataFrame:
+    """A job's true energy: its cores' idle draw, its GPUs' work, and its part of the other work."""
+    idle_w = (
+        _BOARD_W
+        + 2 * node["socket_idle_w"]
+        + 0.04 * node["memory_gb"]
+        + _GPU_IDLE_W * node["gpus"]
+        + 6
+        + 0.04 * node["full_cfm"]
+    )
+    per_gpu = _GPU_BUSY_W * node["silicon"]
+    busy_cores = work["cpu"] * node["cores"]
+    other_w = signals["power"] - idle_w - per_gpu * work["gpus"]
+    per_core = np.divide(other_w, busy_cores, out=np.zeros_like(other_w), where=busy_cores > 0)
+    total = np.vstack([np.zeros(len(idle_w)), per_core.cumsum(axis=0)])
+    host, start, end, cores, use, gpus = (
+        stays[name].to_numpy() for name in ("hosts", "start", "end", "cores", "cpu_use", "gpus")
+    )
+    steady_w = cores * (idle_w / node["cores"])[host] + gpus * per_gpu[host]
+    joules = 60 * (steady_w * (end - start) + cores * use * (total[end, host] - total[start, host]))
+    return stays.select("job_id", energy_j=joules)

@@ -1,0 +1,40 @@
+"""Columns that sum up like sensors: `cpu_c` from the sockets, `power_w` from the supplies.
+
+Members can arrive in separate files or seconds apart, so a summary is dropped before rows are
+combined and made again afterwards. A summary that a sensor reported itself is kept.
+"""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from .inputs import SENSORS
+
+
+def with_summaries(readings: pl.DataFrame) -> pl.DataFrame:
+    return readings.with_columns(
+        (pl.coalesce(name, summary) if name in readings else summary).alias(name)
+        for name, summary in _summaries(readings)
+    )
+
+
+def without_summaries(readings: pl.DataFrame) -> pl.DataFrame:
+    return readings.with_columns(
+        pl.when(summary.is_null() | ((pl.col(name) - summary).abs() > 1e-6)).then(name).alias(name)
+        for name, summary in _summaries(readings)
+        if name in readings
+    )
+
+
+def _summaries(readings: pl.DataFrame) -> Iterator[tuple[str, pl.Expr]]:
+    for column in SENSORS:
+        if not column.members or not (names := column.members.among(readings.columns)):
+            continue
+        match column.members.combine:
+            case "max":
+                yield column.name, pl.max_horizontal(names)
+            case "mean":
+                yield column.name, pl.mean_horizontal(names)
+            case "sum":
+                known = pl.any_horizontal(pl.col(names).is_not_null())
+                yield column.name, pl.when(known).then(pl.sum_horizontal(names))

@@ -1,0 +1,1 @@
+"""Which nodes run hot, once load is accounted for."""

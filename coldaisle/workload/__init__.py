@@ -1,0 +1,1 @@
+"""Where the energy went, and what kind of work used it."""

@@ -1,0 +1,1 @@
+"""Ways in: the Dagster definitions and the command line."""

@@ -1,0 +1,28 @@
+"""The `coldaisle` command. Heavy libraries are imported by the commands that need them."""
+
+import sys
+
+import typer
+
+from coldaisle.errors import ColdaisleError, UsageError
+
+from . import look, operate, setup
+from .output import say
+
+app = typer.Typer(
+    help="Hotspots, energy accounting and placement tables from an HPC cluster's own logs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (setup.demo, setup.init, operate.run, look.query, look.status, operate.serve):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (ColdaisleError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,0 +1,82 @@
+"""What commands share: options, and printing. Results go to stdout, all else to stderr."""
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import polars as pl
+import polars.selectors as cs
+import typer
+
+from coldaisle.tables.text import as_csv, as_json, flattened
+
+_TABLE_ROWS = 200
+_CONTROL = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+SiteOption = Annotated[Path, typer.Option("--site", metavar="DIR", help="The site's folder.")]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+
+
+def say(message: str) -> None:
+    print(re.sub(_CONTROL, " ", message), file=sys.stderr)
+
+
+def show(rows: pl.DataFrame, style: Format = Format.TABLE) -> None:
+    if style is not Format.TABLE:
+        sys.stdout.write(as_csv(rows) if style is Format.CSV else as_json(rows))
+        return
+    flat = flattened(rows.head(_TABLE_ROWS))
+    cells = flat.with_columns(_rounded(column) for column in flat.select(cs.float())).cast(
+        pl.String
+    )
+    columns = []
+    for column in cells.select(pl.all().fill_null("").str.replace_all(rf"\n|{_CONTROL}", " ")):
+        width = max(map(len, [column.name, *column]))
+        align = str.rjust if flat[column.name].dtype.is_numeric() else str.ljust
+        columns.append(
+            [align(text, width) for text in (column.name, "-" * min(width, 40), *column)]
+        )
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
+    if len(rows) > _TABLE_ROWS:
+        say(f"{_TABLE_ROWS} of {len(rows):,} rows are shown; --format csv gives them all.")
+
+
+def _rounded(column: pl.Series) -> pl.Series:
+    def text(value: float) -> str:
+        return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+    return pl.Series(column.name, [None if v is None else text(v) for v in column], pl.String)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, int, int], None]]:
+    """A live line on a terminal. In a log, a line per step and at most one more a minute."""
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    last: tuple[str, float] = ("", 0.0)
+    with console.status("starting") as status:
+
+        def update(step: str, done: int, total: int) -> None:
+            nonlocal last
+            text = step.replace("_", " ") + (f" {done}/{total}" if total else "")
+            if console.is_terminal:
+                status.update(text)
+            elif step != last[0] or time.monotonic() - last[1] > 60:
+                say(f"... {text}")
+                last = (step, time.monotonic())
+
+        yield update

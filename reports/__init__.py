@@ -1,0 +1,1 @@
+"""The report: Altair charts in one page that needs no network."""

@@ -1,0 +1,10 @@
+-- Energy charged to each application's jobs, and the share of their core-hours that it covers.
+SELECT
+    app,
+    count(*) AS jobs,
+    round(sum(elapsed_s * cpus) / 3600) AS core_hours,
+    sum(energy_j) / 3.6e6 AS energy_kwh,
+    round(weighted_avg(coverage, elapsed_s * cpus), 3) AS coverage
+FROM jobs_with_energy
+GROUP BY app
+ORDER BY energy_kwh DESC, app

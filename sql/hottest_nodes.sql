@@ -1,0 +1,27 @@
+-- The 20 hottest nodes last week at equal load, beside their measured temperatures.
+SELECT
+    node,
+    rack,
+    slot,
+    node_type,
+    round(load_heat_c, 1) AS load_heat_c,
+    round(inlet_excess_c, 1) AS inlet_excess_c,
+    round(mean_cpu_c, 1) AS mean_cpu_c,
+    round(max_cpu_c, 1) AS max_cpu_c,
+    round(mean_inlet_c, 1) AS mean_inlet_c,
+    round(mean_power_w) AS mean_power_w,
+    node IN (SELECT node FROM hotspots) AS is_hotspot
+FROM (
+    SELECT
+        node,
+        weighted_avg(cpu_c, hours) AS mean_cpu_c,
+        max(cpu_max_c) AS max_cpu_c,
+        weighted_avg(inlet_c, hours) AS mean_inlet_c,
+        weighted_avg(power_w, hours) AS mean_power_w
+    FROM last_week
+    GROUP BY node
+)
+JOIN node_thermal USING (node)
+JOIN nodes USING (node)
+ORDER BY coalesce(node_thermal.load_heat_c, node_thermal.inlet_excess_c) DESC, mean_cpu_c DESC, node
+LIMIT 20

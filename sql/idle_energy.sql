@@ -1,0 +1,10 @@
+-- Each day's energy that went to unallocated cores, and that no job explains.
+SELECT
+    day,
+    metered_kwh,
+    idle_kwh,
+    round(100 * idle_kwh / nullif(metered_kwh, 0), 1) AS idle_pct,
+    unattributed_kwh,
+    coverage
+FROM energy_ledger
+ORDER BY day

@@ -1,0 +1,6 @@
+-- Jobs that ran on a current hotspot since it turned hot, the hottest first.
+SELECT job_id, attempt, user_name, app, state, start_time, end_time, node, round(excess_c, 1) AS excess_c, cause
+FROM (SELECT *, unnest(nodes) AS node FROM jobs WHERE start_time IS NOT NULL)
+JOIN hotspots USING (node)
+WHERE end_time IS NULL OR end_time >= since
+ORDER BY excess_c DESC, start_time, job_id, node

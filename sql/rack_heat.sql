@@ -1,0 +1,13 @@
+-- Each rack's mean excess over its nodes' peers, and its number of hotspots.
+SELECT
+    room,
+    rack,
+    count(*) AS nodes,
+    count(hotspots.node) AS hotspots,
+    round(avg(load_heat_c), 1) AS load_heat_c,
+    round(avg(inlet_excess_c), 1) AS inlet_excess_c
+FROM nodes
+JOIN node_thermal USING (node)
+LEFT JOIN hotspots USING (node)
+GROUP BY room, rack
+ORDER BY coalesce(avg(load_heat_c), avg(inlet_excess_c)) DESC, room, rack
