@@ -32,6 +32,7 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/nightly.py
+	$(BIN)/python benchmarks/accuracy.py
 
 docs: $(INSTALLED)
 	$(BIN)/python -m coldaisle.tables.dictionary data/README.md

@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Final, Literal, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from coldaisle.errors import UsageError
 from coldaisle.tables import TELEMETRY
 
-FORMAT_VERSION = 1
+FORMAT_VERSION: Final = 1
 
 
 def known_zone(name: str) -> str:
@@ -32,71 +32,98 @@ class Section(BaseModel):
 class Parsing(Section):
     """The settings that change how a file is read. Changing one reads the source again."""
 
-    timezone: Zone | None = Field(None, description="Zone of its times, if not the site's")
+    timezone: Zone | None = Field(default=None, description="Zone of its times, if not the site's")
     date_order: Literal["dmy", "mdy"] | None = Field(
-        None, description='"dmy" or "mdy": settles dates such as 03/04/2025'
+        default=None, description='"dmy" or "mdy": settles dates such as 03/04/2025'
     )
     decimal: Literal[".", ","] | None = Field(
-        None, description='"." or ",": settles numbers such as 1,234'
+        default=None, description='"." or ",": settles numbers such as 1,234'
     )
     sacct_fields: tuple[str, ...] = Field(
-        (), description="The fields of sacct output with no header"
+        default=(), description="The fields of sacct output with no header"
     )
-    sensors: dict[str, str] = Field({}, description="Sensor names of this source, as in [sensors]")
+    sensors: dict[str, str] = Field(
+        default={}, description="Sensor names of this source, as in [sensors]"
+    )
 
 
 class Source(Parsing):
     name: str = Field(min_length=1, description="Its rows are stored under this name")
     path: str = Field(min_length=1, description="A file, folder or glob; relative to this file")
-    exclude: tuple[str, ...] = Field((), description='Files to leave out, such as ["*.log"]')
+    exclude: tuple[str, ...] = Field(
+        default=(), description='Files to leave out, such as ["*.log"]'
+    )
     clock_offset_s: int = Field(
-        0, description="Seconds by which its sensors' clock runs ahead; they are subtracted"
+        default=0, description="Seconds by which its sensors' clock runs ahead; they are subtracted"
     )
 
 
 class Thermal(Section):
     window_hours: Literal[1, 2, 3, 4, 6, 8, 12, 24] = Field(
-        6, description="Length of a band's window"
+        default=6, description="Length of a band's window"
     )
-    lookback_days: int = Field(7, ge=1, description="Days behind hotspots and the node order")
-    margin_c: float = Field(4.0, gt=0, description="The least excess over peers that matters")
-    resolution_c: float = Field(1.0, gt=0, description="The sensors' step; no cluster is finer")
+    lookback_days: int = Field(
+        default=7, ge=1, description="Days behind hotspots and the node order"
+    )
+    margin_c: float = Field(
+        default=4.0, gt=0, description="The least excess over peers that matters"
+    )
+    resolution_c: float = Field(
+        default=1.0, gt=0, description="The sensors' step; no cluster is finer"
+    )
 
 
 class Workload(Section):
-    busy_cpu_pct: float = Field(90.0, gt=0, le=100, description="Cores above this use are busy")
+    busy_cpu_pct: float = Field(
+        default=90.0, gt=0, le=100, description="Cores above this use are busy"
+    )
     busy_share: float = Field(
-        0.6, gt=0, le=1, description="A job that is busy for this share of its run is CPU-intensive"
+        default=0.6,
+        gt=0,
+        le=1,
+        description="A job that is busy for this share of its run is CPU-intensive",
     )
     cpu_efficiency: float = Field(
-        0.7, gt=0, le=1, description="The same from accounting: CPU time used over CPU time held"
+        default=0.7,
+        gt=0,
+        le=1,
+        description="The same from accounting: CPU time used over CPU time held",
     )
     memory_share: float = Field(
-        0.5, gt=0, description="A job that uses this much of its cores' memory is memory-intensive"
+        default=0.5,
+        gt=0,
+        description="A job that uses this much of its cores' memory is memory-intensive",
     )
     memory_per_core_gb: float = Field(
-        4.0, gt=0, description="Assumed where the inventory is silent"
+        default=4.0, gt=0, description="Assumed where the inventory is silent"
     )
-    half_life_days: float = Field(14.0, gt=0, description="A job this old counts half in a profile")
+    half_life_days: float = Field(
+        default=14.0, gt=0, description="A job this old counts half in a profile"
+    )
 
 
 class Edp(Section):
-    lookback_days: int = Field(90, ge=1, description="Days of jobs that the predictor learns from")
+    lookback_days: int = Field(
+        default=90, ge=1, description="Days of jobs that the predictor learns from"
+    )
     default_node_type: str | None = Field(
-        None, description="Where profiling runs are made; else the type swept for most applications"
+        default=None,
+        description="Where profiling runs are made; else the type swept for most applications",
     )
 
 
 class Placement(Section):
-    tier_margin_c: float = Field(1.5, gt=0, description="Beyond this score a node is cool or warm")
+    tier_margin_c: float = Field(
+        default=1.5, gt=0, description="Beyond this score a node is cool or warm"
+    )
     power_weight_c: float = Field(
-        0.5, ge=0, description="Degrees of score charged per percent of extra power"
+        default=0.5, ge=0, description="Degrees of score charged per percent of extra power"
     )
 
 
 class Schedule(Section):
     at: str = Field(
-        "02:00",
+        default="02:00",
         pattern=r"^([01]\d|2[0-3]):[0-5]\d$",
         description="When `coldaisle serve` starts the nightly job, in the site's zone",
     )
@@ -104,12 +131,15 @@ class Schedule(Section):
 
 class Settings(Section):
     format_version: Literal[1] = Field(description="Of this file; do not change it")
-    name: str = Field("cluster", description="Shown in reports")
-    timezone: Zone = Field("UTC", description="Zone of times that state none, and of the schedule")
-    simulated: bool = Field(False, description="Marks every report as simulated")
+    name: str = Field(default="cluster", description="Shown in reports")
+    timezone: Zone = Field(
+        default="UTC", description="Zone of times that state none, and of the schedule"
+    )
+    simulated: bool = Field(default=False, description="Marks every report as simulated")
     sources: tuple[Source, ...] = ()
     sensors: dict[str, str] = Field(
-        {}, description='More sensor names, such as "T_front" = "inlet_c" or "Aux Temp" = "ignore"'
+        default={},
+        description='More sensor names, such as "T_front" = "inlet_c" or "Aux Temp" = "ignore"',
     )
     thermal: Thermal = Thermal()
     workload: Workload = Workload()
@@ -139,7 +169,7 @@ class Settings(Section):
             "timezone": source.timezone or self.timezone,
             "sensors": self.sensors | source.sensors,
         }
-        return Parsing(**own | shared)
+        return Parsing.model_validate(own | shared)
 
 
 def load_settings(path: Path) -> Settings:

@@ -1,5 +1,9 @@
 """Executing the nightly job in this process, and saying how it went."""
 
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import date
 
@@ -12,8 +16,6 @@ from coldaisle.site import Folder
 
 from .definitions import JOB, build_definitions
 
-_DAGSTER_YAML = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -23,14 +25,28 @@ class Outcome:
     failures: list[str]
 
 
-def open_instance(folder: Folder) -> dg.DagsterInstance:
+@contextmanager
+def open_instance(folder: Folder) -> Iterator[dg.DagsterInstance]:
     """Dagster's state, in the site, set up so that it reports nothing to its makers."""
     home = folder.dagster_home
-    # Two first runs at once would both create its databases.
+    settings = {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        # One database for all runs' events; the default makes a new one for each run.
+        "event_log_storage": {
+            "module": "dagster._core.storage.event_log",
+            "class": "ConsolidatedSqliteEventLogStorage",
+            "config": {"base_dir": str(home / "history")},
+        },
+    }
+    # Two first runs at once would both create the databases.
     with locked(home / "setup.lock", lambda: None):
-        if not (home / "dagster.yaml").exists():
-            write_text(home / "dagster.yaml", _DAGSTER_YAML)
-        return dg.DagsterInstance.from_config(str(home))
+        write_text(home / "dagster.yaml", json.dumps(settings, indent=2, ensure_ascii=False))
+        instance = dg.DagsterInstance.from_config(str(home))
+    # Dagster connects anew for each event, and SQLite syncs whenever its last connection closes.
+    with instance, closing(sqlite3.connect(home / "history" / "event_log.db")) as held:
+        held.execute("PRAGMA schema_version").fetchall()
+        yield instance
 
 
 def run_nightly(
@@ -45,7 +61,8 @@ def run_nightly(
     with open_instance(folder) as instance:
         result = job.execute_in_process(config, instance=instance, raise_on_error=False)
     failures = [
-        f"The check {check.check_name} failed, so the exports were left as they were. {check.description}"
+        f"The check {check.check_name} failed, so the exports were left as they were."
+        f" {check.description}"
         for check in result.get_asset_check_evaluations()
         if check.blocking and not check.passed
     ]

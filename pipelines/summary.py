@@ -28,15 +28,25 @@ def summary(folder: Folder, files_read: int) -> str:
         for p in ("jobs", "idle", "unattributed")
     )
     lines = {
-        "Read": f"new or changed files: {files_read:,}; rejected records in all: {lake.count(REJECTS):,}",
-        "Holding": f"{lake.count(TELEMETRY):,} telemetry rows{span}, {lake.count(NODES):,} nodes, "
-        f"{lake.count(JOBS):,} jobs, {lake.count(SWEEPS):,} sweep runs",
+        "Read": (
+            f"new or changed files: {files_read:,}; rejected records in all:"
+            f" {lake.count(REJECTS):,}"
+        ),
+        "Holding": (
+            f"{lake.count(TELEMETRY):,} telemetry rows{span}, {lake.count(NODES):,} nodes, "
+            f"{lake.count(JOBS):,} jobs, {lake.count(SWEEPS):,} sweep runs"
+        ),
         "Hotspots": f"{len(hottest):,}, led by {worst}" if worst else "none",
-        "Energy": f"{metered:,.1f} kWh at the nodes: {', '.join(parts)}"
-        if metered
-        else "no power readings",
-        "Exported": f"{lake.count(PLACEMENT):,} placement rows, {lake.read(NODE_PLACEMENT)['node'].n_unique():,} ranked nodes, "
-        f"{lake.count(USER_PROFILES):,} user labels in {folder.exports}",
+        "Energy": (
+            f"{metered:,.1f} kWh at the nodes: {', '.join(parts)}"
+            if metered
+            else "no power readings"
+        ),
+        "Exported": (
+            f"{lake.count(PLACEMENT):,} placement rows,"
+            f" {lake.read(NODE_PLACEMENT)['node'].n_unique():,} ranked nodes,"
+            f" {lake.count(USER_PROFILES):,} user labels in {folder.exports}"
+        ),
         "Report": str(folder.report),
     }
     if folder.settings.simulated:

@@ -177,6 +177,6 @@ def _spec(chart: alt.Chart | alt.LayerChart, rows: pl.DataFrame) -> Spec:
         )
         .configure_title(anchor="start", fontSize=13)
     )
-    return styled.to_dict() | {
+    return dict(styled.to_dict()) | {
         "datasets": {"rows": json.loads(as_json(rows.with_columns(cs.float().round(3))))}
     }

@@ -27,7 +27,7 @@ Section = dict[str, Any]
 
 _BAND_DAYS = 28
 _STRIPS = 40
-_ROWS = 200
+_ROWS = 100
 _USERS = 20
 _DAILY_BARS = 92
 
@@ -112,6 +112,7 @@ def energy(lake: Lake) -> Section | None:
     totals = ledger.select(
         pl.col("^.*_kwh$").sum(),
         pl.col("coverage").mean(),
+        days=pl.len(),
         first=pl.col("day").min(),
         last=pl.col("day").max(),
     )

@@ -130,13 +130,12 @@ def _predicted(train: pl.DataFrame, jobs: pl.DataFrame) -> pl.DataFrame:
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     features = pl.col([name for name in _FEATURES if train[name].count()]).cast(pl.Float64)
-    weight = train.select(1 / pl.len().over("submission")).to_series().to_numpy()
     for target in _TARGETS:
         model = HistGradientBoostingRegressor(
             loss="absolute_error", max_iter=50, max_depth=4, early_stopping=False, random_state=0
         )
         departure = train.select(pl.col(target) - _usual(target)).to_series().to_numpy()
-        model.fit(train.select(features).to_numpy(), departure, sample_weight=weight)
+        model.fit(train.select(features).to_numpy(), departure)
         correction = pl.Series(np.asarray(model.predict(jobs.select(features).to_numpy())))
         jobs = jobs.with_columns((_usual(target) + correction).alias(f"predicted_{target}"))
     return jobs

@@ -73,7 +73,7 @@ def _trees(known: pl.DataFrame, asked: pl.DataFrame) -> np.ndarray:
         (pl.col("node_type") == name).alias(f"type {name}")
         for name in known["node_type"].drop_nulls().unique().sort()
     ]
-    features = [pl.col(*_KNOBS, "^feature .*$"), *types]
+    features = [*_KNOBS, *(name for name in known.columns if name.startswith("feature ")), *types]
 
     def matrix(rows: pl.DataFrame) -> np.ndarray:
         return rows.select(features).cast(pl.Float64).fill_null(-1).to_numpy().clip(-1e30, 1e30)

@@ -2,12 +2,14 @@
 
 from datetime import UTC, date, datetime, time, timedelta
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from coldaisle.tables import NODE_STEPS, TELEMETRY
 from coldaisle.tables.members import with_summaries, without_summaries
 
+from .cells import Grid, ratio
 from .energy import step_energy
 
 _STEPS_S = tuple(60 * m for m in (5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440))
@@ -29,57 +31,56 @@ def node_steps(samples: pl.DataFrame, day: date) -> pl.DataFrame:
     """`samples` holds the day's telemetry, and that within `reach` of it."""
     if samples.is_empty():
         return NODE_STEPS.empty()
-    cells = _cells(samples, _STEPS_S[0])
-    step_s = _step_length(cells)
-    if step_s != _STEPS_S[0]:
-        cells = _cells(samples, step_s)
+    nodes = samples["node"].unique().sort()
+    host = samples["node"].cast(pl.Enum(nodes)).to_physical().to_numpy().astype(np.int64)
+    ms = samples["time"].dt.epoch("ms").to_numpy()
+    step_s = _step_length(host, ms)
+    grid = Grid.around(len(nodes), ms, step_s)
+    cell = grid.cell(host, ms // grid.step_ms)
+    counts = grid.total(cell)
+
+    means = _means(samples, grid, cell, counts)
+    energy = step_energy(samples, means["power_w"], grid, cell, ms)
     fans = cs.matches(r"^fan.+_rpm$")
-    slowest = pl.min_horizontal(fans) if cs.expand_selector(cells, fans) else pl.col("fan_rpm")
     steps = (
-        cells.with_columns(slowest_fan_rpm=slowest)
-        .join(step_energy(cells, step_s), ["node", "time"], "full", coalesce=True)
-        .filter(pl.col("time").is_between(*day_bounds(day), closed="left"))
-        .with_columns(
-            pl.col("covered_s").fill_null(0),
-            pl.col("power_w").fill_null(pl.col("energy_j") / pl.col("covered_s")),
-            step_s=step_s,
-        )
-    )
-    return NODE_STEPS.conform(steps)
-
-
-def _cells(samples: pl.DataFrame, step_s: int) -> pl.DataFrame:
-    """Each sensor's mean per node and step, and the times that energy is worked out from."""
-    sensors = [c.name for c in samples.drop("time", "node", *_UNUSED) if c.null_count() < len(c)]
-    ms = pl.col("time").dt.epoch("ms")
-    cells = (
-        without_summaries(samples.select("time", "node", "energy_kwh", *sensors))
+        grid.keys()
+        .hstack(means)
+        .hstack(energy)
         .lazy()
+        .filter(
+            pl.lit(pl.Series(counts > 0)) | (pl.col("covered_s") > 0),
+            pl.col("time").is_between(*day_bounds(day), closed="left"),
+        )
         .with_columns(
-            pl.col("time").dt.truncate(f"{step_s}s"),
-            power_ms=pl.when(samples["power_w"].is_not_null()).then(ms),
-            meter_ms=pl.when(pl.col("energy_kwh").is_not_null()).then(ms),
+            pl.col("power_w").fill_null(pl.col("energy_j") / pl.col("covered_s")),
+            node=pl.lit(nodes).gather(pl.col("host")),
+            step_s=step_s,
+            slowest_fan_rpm=pl.min_horizontal(fans, "fan_rpm"),
         )
-        .group_by("node", "time")
-        .agg(
-            pl.col(sensors).mean(),
-            first_ms=pl.col("power_ms").min(),
-            last_ms=pl.col("power_ms").max(),
-            samples=pl.col("power_ms").count(),
-            meter_ms=pl.col("meter_ms").min(),
-            # A meter only rises, so the step's least reading is its first, short of a reset.
-            meter_kwh=pl.col("energy_kwh").min(),
-        )
-        .sort("node", "time")
-        .collect()
     )
-    absent = [name for name in ("power_w", "fan_rpm") if name not in cells]
-    return with_summaries(cells.with_columns(pl.lit(None, pl.Float64).alias(n) for n in absent))
+    return NODE_STEPS.conform(steps.collect(engine="in-memory"))
 
 
-def _step_length(cells: pl.DataFrame) -> int:
+def _means(samples: pl.DataFrame, grid: Grid, cell: np.ndarray, counts: np.ndarray) -> pl.DataFrame:
+    means = {
+        name: pl.repeat(None, grid.size, dtype=pl.Float64, eager=True)
+        for name in ("power_w", "fan_rpm")
+    }
+    for sensor in without_summaries(samples.drop("time", "node", *_UNUSED)):
+        if not sensor.has_nulls():
+            means[sensor.name] = ratio(grid.total(cell, sensor.to_numpy()), counts)
+        elif sensor.count():
+            known = cell[sensor.is_not_null().to_numpy()]
+            means[sensor.name] = ratio(
+                grid.total(known, sensor.drop_nulls().to_numpy()), grid.total(known)
+            )
+    return with_summaries(pl.DataFrame(means))
+
+
+def _step_length(host: np.ndarray, ms: np.ndarray) -> int:
     """The longest step that the usual gap between a node's samples fills."""
-    same_node = cells["node"] == cells["node"].shift()
-    gaps = cells["time"].diff().filter(same_node).dt.total_seconds()
-    usual = gaps.quantile(0.5, "lower") if len(gaps) > 2 else None
-    return max(step for step in _STEPS_S if step <= max(1.1 * (usual or 0), _STEPS_S[0]))
+    finest = Grid.around(host.max() + 1, ms, _STEPS_S[0])
+    occupied = np.flatnonzero(finest.total(finest.cell(host, ms // finest.step_ms)))
+    gaps = np.diff(occupied)[np.diff(occupied // finest.steps) == 0]
+    usual = np.quantile(gaps, 0.5, method="lower") if len(gaps) > 2 else 1
+    return max(step for step in _STEPS_S if step <= 1.1 * usual * _STEPS_S[0])

@@ -1,4 +1,4 @@
-"""Merging overlapping inputs. Frames come in order of precedence, and the first known value wins."""
+"""Merging overlapping inputs. Frames come by precedence, and the first known value wins."""
 
 from collections.abc import Sequence
 
@@ -64,4 +64,5 @@ def _first_known(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
 
 def _keys_differ(readings: pl.DataFrame) -> bool:
     """A quick test: a collision of hashes only costs a merge that changes nothing."""
-    return readings.select("time", "node").hash_rows().n_unique() == len(readings)
+    hashes = readings.select("time", "node").hash_rows().sort()
+    return not (hashes == hashes.shift()).any()

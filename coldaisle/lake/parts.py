@@ -27,10 +27,14 @@ def write_parts(lake: Lake, batches: Iterable[Rows], identity: str) -> tuple[Par
             table, frames = buffer.popitem()
             for rows in _split(table, pl.concat(frames, how="diagonal_relaxed")):
                 name = fingerprint(identity, len(parts))
-                span = (
-                    {"first": rows["time"].min(), "last": rows["time"].max()} if table.daily else {}
+                first, last = (
+                    rows.select(a=pl.min("time"), z=pl.max("time")).row(0)
+                    if table.daily
+                    else (None, None)
                 )
-                parts.append(Part(name=name, table=table.name, rows=len(rows), **span))
+                parts.append(
+                    Part(name=name, table=table.name, rows=len(rows), first=first, last=last)
+                )
                 lake.write_file(parts[-1].path(lake), table.conform(rows), name)
 
     for table, rows in batches:

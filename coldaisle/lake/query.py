@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -13,6 +14,9 @@ from coldaisle.tables import TABLES, Table
 
 from .atomic import write_text
 from .store import Lake
+
+if TYPE_CHECKING:
+    import duckdb
 
 _CATALOGUE = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+|query\w*)\b")
 
@@ -54,10 +58,7 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
     )
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
         try:
-            statements = db.extract_statements(text)
-            # DuckDB rewrites a PIVOT into CREATE TYPE statements that have no text of their own.
-            kinds = {statement.type for statement in statements if statement.query}
-            if not statements or kinds - {duckdb.StatementType.SELECT}:
+            if not _only_reads(db, text):
                 raise UsageError("Queries are read-only: give a SELECT, or the name of a table.")
             db.execute("SET TimeZone = 'UTC'")
             for table in wanted & TABLES.keys():
@@ -65,9 +66,22 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
                     db.register(table, TABLES[table].empty().to_arrow())
             for view in _views(lake, wanted):
                 db.execute(view)
-            return db.execute(text).pl()
+            return pl.DataFrame(db.sql(text).pl())
         except duckdb.Error as error:
             raise UsageError(f"{error}\n`coldaisle query` lists the tables and queries.") from None
+
+
+def _only_reads(db: "duckdb.DuckDBPyConnection", text: str) -> bool:
+    from duckdb import StatementType
+
+    statements = db.extract_statements(text)
+    for statement in statements:
+        if statement.type == StatementType.MULTI:
+            # Any statement with a PIVOT in it has this type. Only a query parses as a subquery.
+            db.extract_statements(f"FROM ({statement.query.rstrip().rstrip(';')}\n)")
+        elif statement.type != StatementType.SELECT:
+            return False
+    return bool(statements)
 
 
 def _mentioned(sql: str) -> set[str]:

@@ -1,10 +1,12 @@
 """The published tables: plain Parquet, each file carrying its fingerprint in its footer."""
 
+import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 
 import polars as pl
@@ -17,7 +19,8 @@ from .atomic import locked, replacing, write_text
 from .fingerprint import fingerprint
 
 FORMAT_VERSION = 1
-_FOOTER_KEY = "coldaisle.fingerprint"
+_FILE = "data.parquet"
+_STAMP, _ROWS = "coldaisle.fingerprint", "coldaisle.rows"
 # Hive's name for a null partition. It holds a zero-row file while a daily table has no days,
 # because most tools refuse a glob that matches nothing.
 _NO_DAY = "day=__HIVE_DEFAULT_PARTITION__"
@@ -55,28 +58,38 @@ class Lake:
         folder = self.root / table.name
         if table.daily:
             folder /= f"day={day}" if day else _NO_DAY
-        return folder / "data.parquet"
+        return folder / _FILE
 
     def days(self, table: Table) -> list[date]:
-        folders = (self.root / table.name).glob("day=[0-9]*/data.parquet")
-        return sorted(date.fromisoformat(path.parent.name[4:]) for path in folders)
+        names = (file.rsplit("/", 2)[1] for file in self.files(table))
+        return [date.fromisoformat(name[4:]) for name in names if table.daily and name != _NO_DAY]
 
-    def files(self, table: Table) -> list[Path]:
-        return sorted((self.root / table.name).glob("*/*.parquet" if table.daily else "*.parquet"))
+    def files(self, table: Table) -> list[str]:
+        """In order of day. As strings, since years of days are listed many times a run."""
+        folder = self.root / table.name
+        places = [f"{folder}/"]
+        if table.daily and folder.exists():
+            places = [f"{folder}/{name}/" for name in sorted(os.listdir(folder))]  # noqa: PTH208
+        return [place + _FILE for place in places if os.access(place + _FILE, os.F_OK)]
 
     def fingerprint(self, table: Table, day: date | None = None) -> str | None:
         """That of one file, or of a whole daily table; None if the file is absent or damaged."""
         if table.daily and day is None:
-            return fingerprint([(day, self.fingerprint(table, day)) for day in self.days(table)])
-        try:
-            return pl.read_parquet_metadata(self.path(table, day)).get(_FOOTER_KEY)
-        except (FileNotFoundError, pl.exceptions.PolarsError):
-            return None
+            return fingerprint(
+                [_footer(file).get(_STAMP) for file in self.files(table)], self.days(table)
+            )
+        return _footer(str(self.path(table, day))).get(_STAMP)
+
+    def count(self, table: Table) -> int:
+        return sum(int(_footer(file).get(_ROWS, 0)) for file in self.files(table))
 
     def scan(self, table: Table, days: Iterable[date] | None = None) -> pl.LazyFrame:
         """The declared columns, of the given days only if any are named."""
-        files = self.files(table) if days is None else [self.path(table, day) for day in days]
-        if not (files := [file for file in files if file.exists()]):
+        if days is None:
+            files = self.files(table)
+        else:
+            files = [str(path) for day in days if (path := self.path(table, day)).exists()]
+        if not files:
             return table.empty().lazy()
         return pl.scan_parquet(
             files,
@@ -95,19 +108,21 @@ class Lake:
         path = self.path(table, day)
         return scan_file(path) if path.exists() else table.empty().lazy()
 
-    def count(self, table: Table) -> int:
-        return int(self.scan(table).select(pl.len()).collect().item())
-
     def write(self, table: Table, rows: pl.DataFrame, stamp: str, day: date | None = None) -> None:
-        self.write_file(self.path(table, day), table.conform(rows).sort(table.key), stamp)
+        rows = table.conform(rows)
+        if not rows.is_sorted(table.key):
+            rows = rows.sort(table.key)
+        self.write_file(self.path(table, day), rows, stamp)
 
     def write_file(self, path: Path, rows: pl.DataFrame, stamp: str) -> None:
-        # PyArrow dictionary-encodes floats, which halves sensor data and speeds up reading it.
-        import pyarrow.parquet as pq
-
-        arrow = rows.to_arrow().replace_schema_metadata({_FOOTER_KEY: stamp})
+        # Snappy files are larger than zstd's, but take half the time to write and to read.
         with replacing(path, self.scratch) as temporary:
-            pq.write_table(arrow, temporary, compression="zstd", row_group_size=2**17)
+            rows.write_parquet(
+                temporary,
+                compression="snappy",
+                row_group_size=2**17,
+                metadata={_STAMP: stamp, _ROWS: str(len(rows))},
+            )
 
     def link(self, source: Path, table: Table, day: date) -> None:
         """Publish a file as it is, without a second copy where the file system allows."""
@@ -119,10 +134,14 @@ class Lake:
 
     def keep_only(self, table: Table, days: Iterable[date]) -> None:
         """Remove every other day of a daily table."""
-        keep = {self.path(table, day) for day in days} or {self.path(table)}
-        if self.path(table) in keep and not self.path(table).exists():
+        keep = set(days)
+        extra = [self.path(table, day) for day in self.days(table) if day not in keep]
+        placeholder = self.path(table)
+        if keep and placeholder.exists():
+            extra.append(placeholder)
+        elif not keep and not placeholder.exists():
             self.write(table, table.empty(), "")
-        for path in set(self.files(table)) - keep:
+        for path in extra:
             path.unlink()
             with suppress(OSError):
                 path.parent.rmdir()
@@ -130,3 +149,18 @@ class Lake:
 
 def scan_file(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def _footer(file: str) -> Mapping[str, str]:
+    try:
+        stat = os.stat(file)  # noqa: PTH116
+        return _read_footer(file, stat.st_ino, stat.st_ctime_ns, stat.st_size)
+    except (FileNotFoundError, pl.exceptions.PolarsError):
+        return {}
+
+
+@lru_cache(maxsize=2**16)
+def _read_footer(file: str, *version: int) -> Mapping[str, str]:
+    with Path(file).open("rb") as stream:
+        footer = pl.read_parquet_metadata(stream)
+    return {key: footer[key] for key in (_STAMP, _ROWS) if key in footer}

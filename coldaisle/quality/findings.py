@@ -10,9 +10,18 @@ from coldaisle.tables import FINDINGS
 NEEDS = {
     "telemetry": "sensor logs: add a source of them to coldaisle.toml",
     "jobs": "scheduler accounting, such as `sacct -P` output: add it as a source",
-    "inventory": "a CSV of node, rack, slot, node_type, cores and memory_gb. Without it there is no rack map, and unlike hardware may be compared",
-    "sweeps": "a CSV of app, node_type, threads, time_s and energy_j. Without it no change of setting is recommended",
-    "thermal_bands": "inlet temperature, or CPU or exhaust temperature with power or CPU use, from at least three nodes of a type",
+    "inventory": (
+        "a CSV of node, rack, slot, node_type, cores and memory_gb. Without it there is no rack"
+        " map, and unlike hardware may be compared"
+    ),
+    "sweeps": (
+        "a CSV of app, node_type, threads, time_s and energy_j. Without it no change of setting is"
+        " recommended"
+    ),
+    "thermal_bands": (
+        "inlet temperature, or CPU or exhaust temperature with power or CPU use, from at least"
+        " three nodes of a type"
+    ),
     "energy_ledger": "node power or an energy meter in the telemetry",
     "job_days": "jobs with node lists, and power from the same nodes and days",
     "user_profiles": "jobs with user names",
@@ -46,7 +55,8 @@ def uncorrected_heat(thermal: pl.DataFrame) -> pl.DataFrame:
     """Groups of nodes for which only the inlet can be judged."""
     groups = thermal.group_by("peers").agg(value=pl.len(), judged=pl.col("evidence_h").sum() > 0)
     message = pl.format(
-        "Heat at equal load is unknown for {} nodes of the group '{}'. It needs CPU or exhaust temperature, with power or CPU use, from at least three of them.",
+        "Heat at equal load is unknown for {} nodes of the group '{}'. It needs CPU or exhaust"
+        " temperature, with power or CPU use, from at least three of them.",
         "value",
         "peers",
     )
@@ -82,7 +92,8 @@ def impossible_readings(bad: pl.LazyFrame) -> pl.DataFrame:
         last_seen=pl.col("time").max(),
     )
     message = pl.format(
-        "Impossible readings of {} that were made null: {}, such as '{}'. Check the sensor and its unit.",
+        "Impossible readings of {} that were made null: {}, such as '{}'. Check the sensor and its"
+        " unit.",
         "sensor",
         "value",
         "text",
@@ -107,6 +118,9 @@ def unmatched_nodes(
     ):
         missing = sorted(set(names[has]) - set(names[lacks]))
         if missing and len(names[lacks]):
-            message = f"Nodes that are in {has} but not in {lacks}: {len(missing)}, such as {', '.join(missing[:5])}."
+            message = (
+                f"Nodes that are in {has} but not in {lacks}: {len(missing)}, such as"
+                f" {', '.join(missing[:5])}."
+            )
             rows.append({"subject": has, "value": len(missing), "message": message})
     return finding("unmatched_nodes", "warning", pl.DataFrame(rows, FINDINGS.schema))

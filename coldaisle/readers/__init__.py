@@ -45,14 +45,14 @@ class Format:
 def _sheet(name: str, reader: ModuleType) -> Format:
     def open_sheet(document: Document, reading: Reading) -> Iterator[Rows] | None:
         header = find_header(document, reader.is_header)
-        return header and reader.read(blocks(document, header, reader.is_header), reading)
+        return reader.read(blocks(document, header, reader.is_header), reading) if header else None
 
     return Format(name, open_sheet)
 
 
 def _open_sacct(document: Document, reading: Reading) -> Iterator[Rows] | None:
     layout = find_layout(document, reading)
-    return layout and sacct.read(document, layout, reading)
+    return sacct.read(document, layout, reading) if layout else None
 
 
 # The first that recognises a document reads it, so the more particular come first.
@@ -82,7 +82,8 @@ def read_file(path: Path, reading: Reading) -> Iterator[Rows]:
     except (*_DAMAGE, pl.exceptions.ComputeError) as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise DamagedError(
-            f"It is damaged or incomplete ({cause}). Copy it again, or list it in the source's `exclude`."
+            f"It is damaged or incomplete ({cause}). Copy it again, or list it in the source's"
+            " `exclude`."
         ) from error
 
 
@@ -118,6 +119,7 @@ def _open(document: Document, reading: Reading) -> Iterator[Rows]:
         )
     reading.warn(
         "unknown_format",
-        f"Its format is not recognised; it starts {first[:60]!r}. {mend} If it is not data, list it in the source's `exclude`.",
+        f"Its format is not recognised; it starts {first[:60]!r}. {mend} If it is not data, list it"
+        " in the source's `exclude`.",
     )
     return iter(())

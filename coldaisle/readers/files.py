@@ -21,7 +21,7 @@ from coldaisle.errors import ReadError
 from . import limits
 
 _HEAD_BYTES = 2**18
-CHUNK_BYTES = 2**25
+CHUNK_BYTES = 2**24
 
 
 class DamagedError(ReadError):
@@ -41,11 +41,14 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x28\xb5\x2f\xfd": _zstd,
 }
 
-# Bytes that are not UTF-8 are taken as Windows-1252, which covers the printable part of Latin-1.
-codecs.register_error(
-    "coldaisle",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # type: ignore[attr-defined]
-)
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """For bytes that are not UTF-8. This covers the printable part of Latin-1."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("coldaisle", _as_windows_1252)
 
 
 @dataclass
@@ -104,22 +107,23 @@ class Document(io.RawIOBase):
 
     def chunks(self) -> Iterator[tuple[int, bytes]]:
         """Whole lines as UTF-8, each batch with the number of its first line."""
-        line, rest = 1, b""
+        line, chunk, rest = 1, b"", b""
         for data in self._utf8():
-            start = data.find(b"\n")
-            if len(rest) + (start if start >= 0 else len(data)) > limits.LINE_BYTES:
+            start, end = data.find(b"\n"), data.rfind(b"\n") + 1
+            if len(rest) + (start if end else len(data)) > limits.LINE_BYTES:
                 raise ReadError(
-                    f"Line {line} is longer than {limits.LINE_BYTES // 2**20} MiB, the limit. "
-                    "Check that the file is text with one record per line."
+                    f"It has a line of over {limits.LINE_BYTES // 2**20} MiB, the limit. "
+                    "Check that it is text with one record per line."
                 )
-            end = data.rfind(b"\n") + 1
             if end:
+                # Held back until now, so that a last line with no line end stays with the others.
+                if chunk:
+                    yield line, chunk
+                line += chunk.count(b"\n")
                 chunk, rest = b"".join((rest, memoryview(data)[:end])), b""
-                yield line, chunk
-                line += count_bytes(chunk, b"\n")
             rest += data[end:]
-        if rest:
-            yield line, rest
+        if chunk or rest:
+            yield line, chunk + rest
 
     def lines(self) -> Iterator[pl.DataFrame]:
         """Batches of the columns `line` and `text`."""
@@ -128,10 +132,16 @@ class Document(io.RawIOBase):
     def _utf8(self) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self.encoding)("coldaisle")
         only_cr = b"\n" not in self.head and b"\r" in self.head
-        while data := self.read(CHUNK_BYTES):
+
+        def decoded(data: bytes) -> bytes:
             if self.encoding != "utf-8-sig" or decoder.getstate()[0] or not data.isascii():
                 data = decoder.decode(data).encode()
-            yield data.replace(b"\r", b"\n") if only_cr else data
+            return data.replace(b"\r", b"\n") if only_cr else data
+
+        # The head goes by itself: a header's degree sign would send a whole chunk to the decoder.
+        yield decoded(self.read(_HEAD_BYTES)) + decoded(self.read(CHUNK_BYTES))
+        while data := self.read(CHUNK_BYTES):
+            yield decoded(data)
         yield decoder.decode(b"", final=True).encode()
 
     def _pull(self, size: int) -> bytes:
@@ -153,13 +163,6 @@ def numbered_lines(first: int, chunk: bytes) -> pl.DataFrame:
     return lines.with_columns(
         pl.col("line").cast(pl.Int64), pl.col("text").str.strip_chars_end("\r")
     )
-
-
-def count_bytes(data: bytes, byte: bytes) -> int:
-    """Unlike `bytes.count`, this lets other threads run."""
-    import numpy as np
-
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
 
 
 def _unpacked(document: Document, budget: _Budget, depth: int) -> Iterator[Document]:

@@ -77,7 +77,8 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
         if len(jobs) and cells["nodes"].str.contains(r"^\d+$").all() and cells["nodes"].count():
             reading.warn(
                 "ignored_column",
-                "`nodes` holds only numbers, so it is taken as a count. Give host names to get energy per job.",
+                "`nodes` holds only numbers, so it is taken as a count. Give host names to get"
+                " energy per job.",
             )
             jobs = jobs.with_columns(nodes=expand_column(blank))
         jobs = values.with_times(jobs, {n: block.cells[at[n]] for n in _TIMES if n in at}, clock)

@@ -13,12 +13,17 @@ from .reading import first_reason
 from .times import Clock
 
 TIMES = ("submit_time", "start_time", "end_time")
-_STATES = {
-    "CD": "COMPLETED", "DONE": "COMPLETED", "COMPLETE": "COMPLETED", "F": "FAILED", "EXIT": "FAILED",
-    "CA": "CANCELLED", "CANCELED": "CANCELLED", "TO": "TIMEOUT", "OOM": "OUT_OF_MEMORY",
-    "OUT_OF_ME": "OUT_OF_MEMORY", "NF": "NODE_FAIL", "R": "RUNNING", "RUN": "RUNNING",
-    "PD": "PENDING", "PEND": "PENDING", "QUEUED": "PENDING",
-}  # fmt: skip
+_OTHER_WORDS = {
+    "COMPLETED": "CD DONE COMPLETE",
+    "FAILED": "F EXIT",
+    "CANCELLED": "CA CANCELED",
+    "TIMEOUT": "TO",
+    "OUT_OF_MEMORY": "OOM OUT_OF_ME",
+    "NODE_FAIL": "NF",
+    "RUNNING": "R RUN",
+    "PENDING": "PD PEND QUEUED",
+}
+_STATES = {word: state for state, words in _OTHER_WORDS.items() for word in words.split()}
 
 
 def seconds(text: pl.Expr) -> pl.Expr:

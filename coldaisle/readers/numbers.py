@@ -22,7 +22,9 @@ def numbers(
     The second frame has, for each column that is not plain numbers, the text after each number.
     """
     cells = block.cells.select(columns)
-    cells = cells.with_columns(pl.col(pl.Float32, pl.Categorical, pl.Enum).cast(pl.String))
+    if not block.delimiter:
+        # By way of text, so that a single-precision 23.24 does not become 23.239999771.
+        cells = cells.with_columns(pl.col(pl.Float32, pl.Categorical, pl.Enum).cast(pl.String))
     plain = cells.cast(pl.Float64, strict=False)
     odd = [name for name in columns if plain[name].null_count() > cells[name].null_count()]
     if not odd:

@@ -15,12 +15,13 @@ from .reading import Reading, Rows
 from .sacct_layout import Layout, records
 from .times import Clock
 
-_USED = (
-    "jobid jobidraw jobname user uid account partition qos state exitcode submit start end elapsed "
-    "elapsedraw timelimit timelimitraw ncpus alloccpus reqcpus nnodes allocnodes nodelist ntasks "
-    "constraints totalcpu usercpu systemcpu reqmem maxrss alloctres reqtres allocgres "
-    "tresusageintot consumedenergy consumedenergyraw"
-).split()
+_USED = {
+    *("jobid", "jobidraw", "jobname", "user", "uid", "account", "partition", "qos", "constraints"),
+    *("state", "exitcode", "submit", "start", "end", "elapsed", "elapsedraw"),
+    *("timelimit", "timelimitraw", "ncpus", "alloccpus", "reqcpus", "nnodes", "allocnodes"),
+    *("nodelist", "ntasks", "totalcpu", "usercpu", "systemcpu", "reqmem", "maxrss", "alloctres"),
+    *("reqtres", "allocgres", "tresusageintot", "consumedenergy", "consumedenergyraw"),
+}
 _PER_CPU_FLAG_MB = 2**31
 _MB = 2**20
 
@@ -37,7 +38,9 @@ def read(document: Document, layout: Layout, reading: Reading) -> Iterator[Rows]
     jobs, steps = [], []
     for rows, refused in records(document, layout):
         yield reading.rejects(refused)
-        rows = rows.with_columns(pl.lit(None, pl.String).alias(f) for f in _USED if f not in rows)
+        rows = rows.with_columns(
+            pl.lit(None, pl.String).alias(f) for f in sorted(_USED) if f not in rows
+        )
         rows = rows.with_columns(job_id=pl.coalesce("jobid", "jobidraw"))
         is_step = pl.col("job_id").str.contains(".", literal=True)
         steps.append(_steps(rows.filter(is_step)))

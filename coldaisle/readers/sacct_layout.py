@@ -13,44 +13,21 @@ from .reading import Reading
 # Every delimiter becomes this one, and a record is cut into fields there.
 _SEP = "\x1f"
 _LINES_PER_RECORD = 2_000
-_FREE_TEXT = {
-    "jobname",
-    "comment",
-    "admincomment",
-    "systemcomment",
-    "workdir",
-    "submitline",
-    "extra",
-    "stdout",
-    "stderr",
-    "stdin",
-}
-_ID = r"\d[\w\[\],%:+.-]*"
-_TIME = rf"[^{_SEP}\n]*\d[^{_SEP}\n]*|Unknown|None|"
-_COUNT = r"[\d.]*[KMG]?"
-_DURATION = r"[\d:.-]*|[A-Z][A-Za-z_]+"
+_FREE_TEXT = re.compile("jobname|(admin|system)?comment|workdir|submitline|extra|std(out|err|in)")
+# The shape of each field's values, by a pattern for its name. Other fields hold any one line.
 _SHAPES = {
-    **dict.fromkeys(("jobid", "jobidraw"), rf"{_ID}[^{_SEP}\n]*"),
-    **dict.fromkeys(("submit", "eligible", "start", "end"), _TIME),
-    **dict.fromkeys(("ncpus", "alloccpus", "reqcpus", "nnodes", "allocnodes", "ntasks", "elapsedraw", "uid", "gid"), _COUNT),
-    **dict.fromkeys(("elapsed", "totalcpu", "usercpu", "systemcpu", "cputime", "timelimit"), _DURATION),
-    **dict.fromkeys(("exitcode", "derivedexitcode"), r"[\d:]*"),
+    _FREE_TEXT.pattern: "(?s:.*?)",
+    "jobid(raw)?": rf"\d[^{_SEP}\n]*",
+    "submit|eligible|start|end": rf"[^{_SEP}\n]*\d[^{_SEP}\n]*|Unknown|None|",
+    "(n|alloc|req)(cpus|nodes)|ntasks|elapsedraw|uid|gid": r"[\d.]*[KMG]?",
+    "elapsed|(total|user|system)cpu|cputime|timelimit": r"[\d:.-]*\+?|[A-Z][A-Za-z_]+\+?",
+    "(derived)?exitcode": r"[\d:]*",
     "state": r"(?:[A-Z_]+(?: by -?\d+)?\+?)?",
     "constraints": rf"(?:[^{_SEP}\s]+(?:{_SEP}[^{_SEP}\s]+)*)?",
-}  # fmt: skip
-_TELLTALE = {
-    "jobname",
-    "state",
-    "nodelist",
-    "ncpus",
-    "alloccpus",
-    "alloctres",
-    "elapsed",
-    "elapsedraw",
-    "start",
-    "end",
-    "submit",
+    "": "",
+    ".*": f"[^{_SEP}\n]*",
 }
+_TELLTALE = {"jobname", "state", "nodelist", "elapsed", "elapsedraw", "submit", "start", "end"}
 
 
 @dataclass(frozen=True)
@@ -64,11 +41,15 @@ class Layout:
 
     @cached_property
     def shapes(self) -> list[str]:
-        plain = f"[^{_SEP}\n]*"
         return [
-            "(?s:.*?)" if f in _FREE_TEXT else _SHAPES.get(f, plain) if f else ""
-            for f in self.fields
+            next(shape for name, shape in _SHAPES.items() if re.fullmatch(name, field))
+            for field in self.fields
         ]
+
+    @cached_property
+    def free(self) -> list[int]:
+        """The positions of the fields that may hold anything."""
+        return [at for at, field in enumerate(self.fields) if _FREE_TEXT.fullmatch(field)]
 
     @cached_property
     def pattern(self) -> str:
@@ -213,7 +194,7 @@ def _mended(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataF
 
 def _record_length(parts: Sequence[str], layout: Layout) -> int:
     """How many of these lines make up one record; 0 if no number of them does."""
-    if not _FREE_TEXT & set(layout.fields) or not _opens(parts[0], layout):
+    if not layout.free or not _fits(parts[0], layout, layout.free[0]):
         return 0
     count = parts[0].count(_SEP)
     for length, part in enumerate(parts[1:], 2):
@@ -228,19 +209,13 @@ def _record_length(parts: Sequence[str], layout: Layout) -> int:
     return 0
 
 
-def _opens(part: str, layout: Layout) -> bool:
-    """Whether the line has the fields that come before the first free text."""
-    lead = next((i for i, field in enumerate(layout.fields) if field in _FREE_TEXT), 0)
-    return _fits(part, layout, lead)
-
-
 def _continues(part: str, layout: Layout) -> bool:
-    return layout.fields[-1] in _FREE_TEXT and not _fits(
-        part, layout, min(2, len(layout.fields) - 1)
-    )
+    last = len(layout.fields) - 1
+    return last in layout.free and not _fits(part, layout, min(2, last))
 
 
 def _fits(part: str, layout: Layout, count: int) -> bool:
+    """Whether the line begins with that many fields of the right shapes."""
     return bool(re.match("".join(f"(?:{shape}){_SEP}" for shape in layout.shapes[:count]), part))
 
 

@@ -13,7 +13,8 @@ from .vocabulary import Sensor
 
 # What tools print when a sensor has a state and no value.
 _NO_READING = (
-    r"(?i)^[\s#'-]*(n/?a|n\.a\.|nan|null|none|ns|ok|no ?reading|no data|not \w+|disabled|unknown|undefined"
+    r"(?i)^[\s#'-]*(n/?a|n\.a\.|nan|null|none|ns|ok|no ?reading|no data|not"
+    r" \w+|disabled|unknown|undefined"
     r"|unavailable|absent|present|missing|\?|\\n|[\u2013\u2014]|(non-?)?(critical|warning|failed).*)?\s*$"
 )
 
@@ -39,9 +40,7 @@ def telemetry_rows(
     columns: dict[str, pl.Series] = {}
     reported = pl.repeat(False, len(keys), eager=True)
     for sensor, values, cells in sorted(readings.values(), key=lambda item: item[0].rank):
-        declared = TELEMETRY.column(sensor.column)
-        assert declared and declared.valid
-        possible = values.is_between(*declared.valid).fill_null(False)
+        possible = values.is_between(*sensor.valid).fill_null(False)
         if possible.sum() < len(cells) - cells.null_count():
             texts = cells.cast(pl.String)
             bad = ~possible & ~texts.str.contains(_NO_READING).fill_null(True)

@@ -16,7 +16,7 @@ import polars as pl
 from coldaisle.errors import ReadError
 
 from . import limits
-from .files import Document, count_bytes, numbered_lines
+from .files import Document, numbered_lines
 
 IsHeader = Callable[[Sequence[str]], bool]
 
@@ -101,7 +101,7 @@ def _clean_block(first: int, chunk: bytes, delimiter: str, names: Sequence[str])
     except pl.exceptions.PolarsError:
         return None
     # Polars refuses a line with too many fields, so the right total means that none has too few.
-    if count_bytes(chunk, delimiter.encode()) != len(cells) * (len(names) - 1):
+    if chunk.count(delimiter.encode()) != len(cells) * (len(names) - 1):
         return None
     leaders = cells["0"].unique()
     if leaders.null_count() or (_like_header(leaders, names) | leaders.str.starts_with("#")).any():

@@ -45,16 +45,15 @@ class Clock:
 
         The two differ only in the hour that is repeated when the clocks go back.
         """
-        texts = [column.cast(pl.String) for column in columns if not _is_datetime(column)]
+        texts = [column.cast(pl.String).unique() for column in columns if not _is_datetime(column)]
         distinct = pl.concat([pl.Series(dtype=pl.String), *texts]).unique().drop_nulls()
-        known = self._zoned(self._parse(distinct)).with_columns(text=distinct)
+        known = self._zoned(self._parse(distinct))
         results = []
         for column in columns:
             if _is_datetime(column):
                 times = self._zoned(_split_native(column))
             else:
-                text = column.cast(pl.String).to_frame("text")
-                times = text.join(known, "text", "left", maintain_order="left")
+                times = known[column.cast(pl.String).cast(pl.Enum(distinct)).to_physical()]
             results.append((times["early"], times["late"]))
         return results
 

@@ -1,5 +1,6 @@
 """From a vendor's sensor name to a `telemetry` column, by the rules in sensors.toml."""
 
+import math
 import re
 import tomllib
 from collections.abc import Mapping
@@ -20,6 +21,11 @@ class Sensor:
     column: str
     unit: Unit
     rank: int
+
+    @property
+    def valid(self) -> tuple[float, float]:
+        declared = TELEMETRY.column(self.column)
+        return (declared and declared.valid) or (-math.inf, math.inf)
 
     def __str__(self) -> str:
         return self.column if self.unit == Unit(self.unit.base) else f"{self.column}, converted"

@@ -67,7 +67,7 @@ def confluent_day(
         first, first + timedelta(days=1), f"{every_min}m", closed="left", eager=True
     )
     stamps = times.dt.convert_time_zone(TIMEZONE).dt.to_string("%Y-%m-%dT%H:%M:%S.") + pl.Series(
-        rng.integers(0, 1000, samples)
+        rng.integers(0, 1000, [samples])
     ).cast(pl.String)
     sample, host = np.divmod(np.arange(samples * size), size)
     outage_from = np.where(

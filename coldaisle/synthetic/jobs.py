@@ -99,7 +99,7 @@ def _arrivals(
 ) -> list[dict[str, Any]]:
     """More jobs come by day than by night, and run times follow the requested limit."""
     work = np.mean([h["cores"] * h["width"] * h["minutes"] * 1.3 for h in habits])
-    count = int(_UTILISATION * pool["cores"].sum() * days * DAY_MIN / work)
+    count = int(_UTILISATION * int(pool["cores"].sum()) * days * DAY_MIN / work)
     minutes = np.arange(days * DAY_MIN)
     rate = 1 + 0.5 * np.sin(2 * np.pi * (minutes / DAY_MIN - 0.3))
     jobs = []

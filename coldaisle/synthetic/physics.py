@@ -17,20 +17,7 @@ _SOCKET_LAG, _FAN_LAG, _AIR_LAG = 0.33, 0.5, 0.25
 _W_PER_CFM_C = 0.57
 _BOARD_W = 45
 _GPU_IDLE_W, _GPU_BUSY_W = 45, 290
-_SIGNALS = (
-    "inlet",
-    "exhaust",
-    "cpu1",
-    "cpu2",
-    "gpu",
-    "fan",
-    "weak_fan",
-    "airflow",
-    "cpu_w",
-    "mem_w",
-    "gpu_w",
-    "power",
-)
+_SIGNALS = ("inlet", "exhaust", "cpu1", "cpu2", "gpu", "fan", "airflow", "cpu_w", "power")
 
 
 @dataclass(frozen=True)
@@ -142,12 +129,11 @@ def _run_day(
         sockets += _SOCKET_LAG * (air + resistance * socket_w - sockets)
         exhaust += _AIR_LAG * (inlet + power / w_per_c - exhaust)
         gpu += _SOCKET_LAG * (inlet + gpu_rise[minute] * (0.6 + 0.25 / flow) - gpu)
-        values = {
-            "inlet": inlet, "exhaust": exhaust, "cpu1": sockets[0], "cpu2": sockets[1], "gpu": gpu, "fan": fan,
-            "weak_fan": fan * fault["airflow"] ** 3, "airflow": node["full_cfm"] * flow, "cpu_w": socket_w.sum(axis=0), "power": power,
-        }  # fmt: skip
-        for name, value in values.items():
+        now = (inlet, exhaust, *sockets, gpu, fan, flow, socket_w.sum(axis=0), power)
+        for name, value in zip(_SIGNALS, now, strict=True):
             out[name][minute] = value
+    out["weak_fan"] = out["fan"] * fault["airflow"] ** 3
+    out["airflow"] *= node["full_cfm"]
     return out
 
 

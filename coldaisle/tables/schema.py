@@ -67,5 +67,10 @@ class Table:
         """The declared columns in order, null where absent, then any member columns."""
         present = set(frame.columns)
         members = [name for c in self.columns if c.members for name in c.members.among(present)]
+        if (
+            frame.columns == [*self.schema, *members]
+            and frame.dtypes[: len(self.columns)] == self.schema.dtypes()
+        ):
+            return frame
         absent = {c.name: pl.lit(None, c.dtype) for c in self.columns if c.name not in present}
         return frame.with_columns(**absent).select(*self.schema, *members).cast(self.schema)

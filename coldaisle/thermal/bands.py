@@ -72,4 +72,4 @@ def _clusters(window: pl.DataFrame, resolution_c: float) -> np.ndarray:
         approx_min_span_tree=False,
         core_dist_n_jobs=1,
     )
-    return np.asarray(model.fit_predict(points.to_numpy()), dtype=np.int64)
+    return np.asarray(model.fit_predict(points.to_numpy(order="c", writable=True)), dtype=np.int64)

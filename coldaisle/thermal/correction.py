@@ -10,6 +10,7 @@ _BIN_RATIO = 1.06
 # The peers' curve is followed this far past the loads that they were seen at.
 _REACH = 1.15
 _MIN_PEERS = 3
+_GPU_LEVELS = 4
 _HEATS = {"cpu_c": "load_heat_c", "exhaust_c": "exhaust_heat_c"}
 
 
@@ -40,14 +41,25 @@ def _compared(group: pl.DataFrame) -> pl.DataFrame:
     # Without power, CPU use stands in for it; 50 plays the part of the idle draw.
     watts = pl.col("power_w") - pl.col("gpu_power_w").fill_null(0)
     load = watts if group["power_w"].count() else pl.col("cpu_pct") + 50
-    group = group.with_columns(load=pl.when(load > 0).then(load))
+    # Busy GPUs heat the air and speed up the fans, so like load means like GPU load too.
+    gpu_load = pl.col("gpu_power_w" if group["gpu_power_w"].count() else "gpu_pct")
+    gpu_level = (
+        (_GPU_LEVELS * gpu_load / gpu_load.quantile(0.99))
+        .fill_nan(0)
+        .clip(0, _GPU_LEVELS - 1)
+        .floor()
+    )
+    group = group.with_columns(load=pl.when(load > 0).then(load), gpu_level=gpu_level)
     needed = int(np.clip(group["node"].n_unique() // 8, _MIN_PEERS, 8))
-    excesses = {
-        heat: group[sensor] - _expected(group, sensor, needed) for sensor, heat in _HEATS.items()
-    }
-    group = group.with_columns(**excesses, inlet_excess_c="inlet_c")
+    group = pl.concat(
+        alike.with_columns(
+            (alike[sensor] - _expected(alike, sensor, needed)).alias(heat)
+            for sensor, heat in _HEATS.items()
+        )
+        for alike in group.partition_by("gpu_level") or [group]
+    ).with_columns(inlet_excess_c="inlet_c")
     # What all the peers share at one time is the room's doing.
-    excess = pl.col(*excesses, "inlet_excess_c")
+    excess = pl.col(*_HEATS.values(), "inlet_excess_c")
     shared = pl.when(excess.count() >= _MIN_PEERS).then(excess.median())
     return group.with_columns(excess - shared.over("time"))
 

@@ -1,5 +1,7 @@
 """The `coldaisle` command. Heavy libraries are imported by the commands that need them."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -21,6 +23,10 @@ for command in (setup.demo, setup.init, operate.run, look.query, look.status, op
 
 
 def main() -> None:
+    # Importing Dagster and scikit-learn makes millions of lasting objects. Left alone, the garbage
+    # collector spends seconds on them, during the imports and again at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (ColdaisleError, OSError) as error:

@@ -74,7 +74,8 @@ def serve(
     from ..nightly import open_instance
 
     folder = Folder.open(site)
-    open_instance(folder).dispose()
+    with open_instance(folder):
+        pass
     env = os.environ | {
         "DAGSTER_HOME": str(folder.dagster_home),
         "COLDAISLE_SITE": str(folder.root),
@@ -100,11 +101,12 @@ def serve(
         subprocess.Popen(
             [sys.executable, "-m", *program, *target], env=env, cwd=folder.dagster_home
         )
-        for program in (web, ["dagster.daemon", "run"])
+        for program in (web, ["dagster._daemon", "run"])
     ]
     settings = folder.settings
     say(
-        f"Dagster is at http://{host}:{port}. The job runs at {settings.schedule.at} {settings.timezone}. Ctrl-C stops both."
+        f"Dagster is at http://{host}:{port}. The job runs at {settings.schedule.at}"
+        f" {settings.timezone}. Ctrl-C stops both."
     )
     try:
         while all(child.poll() is None for child in children):

@@ -1,0 +1,92 @@
+"""Ways to drive coldaisle from a test."""
+
+import io
+import os
+import sys
+from collections import defaultdict
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from unittest.mock import patch
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from coldaisle import open_site
+from coldaisle.pipelines.cli import main
+from coldaisle.readers import read_file
+from coldaisle.readers.reading import Reading
+from coldaisle.settings import Parsing
+from coldaisle.tables import TABLES
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "coldaisle.pipelines.cli"]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+
+def coldaisle(*args, code=0):
+    """Run the command in this process, and check its exit code."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        patch("sys.argv", ["coldaisle", *map(str, args)]),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as stop,
+    ):
+        main()
+    result = Result(stop.value.code or 0, out.getvalue(), err.getvalue())
+    assert result.code == code, result.err
+    assert "Traceback" not in result.err
+    return result
+
+
+def build(site, *paths, timezone="UTC", options=()):
+    coldaisle("init", site, *paths, "--timezone", timezone, *options)
+    coldaisle("run", "--site", site)
+    return open_site(site)
+
+
+def public_data(name):
+    path = ROOT.parent / "shared" / "data" / name
+    if not path.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{path} is absent")
+    return path
+
+
+def read(path, content=None, **parsing):
+    """The file's rows by table name, and its `Reading`. With `content`, it is written first."""
+    if content is not None:
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    reading = Reading(Parsing(**{"timezone": "UTC"} | parsing))
+    frames = defaultdict(list)
+    for table, rows in read_file(path, reading):
+        frames[table.name].append(rows)
+    tables = {
+        name: table.conform(pl.concat([table.empty(), *frames[name]], how="diagonal_relaxed"))
+        for name, table in TABLES.items()
+    }
+    return tables, reading
+
+
+def rows_of(table, *rows, **columns):
+    """A frame of a table from dicts, or from columns; what is not given is null."""
+    return table.conform(pl.DataFrame(list(rows) or columns, strict=False))
+
+
+def assert_same_tables(left, right):
+    for name, table in TABLES.items():
+        a, b = (open_site(site).table(name).sort(table.key) for site in (left, right))
+        assert_frame_equal(a, b, rel_tol=1e-9, abs_tol=1e-9, check_column_order=False)
+
+
+def edit_settings(site, old, new):
+    path = site / "coldaisle.toml"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new, 1))

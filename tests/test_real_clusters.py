@@ -1,0 +1,70 @@
+"""Public data from Texas Tech's HPCC (Quanah, Nocona) and CINECA's M100 ExaData (Marconi100)."""
+
+import polars as pl
+import pytest
+
+from tests.support import build, public_data
+
+
+@pytest.fixture(scope="module")
+def quanah(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quanah")
+    site = build(folder, public_data("quanah"))
+    assert "cpu-1-12" in (folder / "reports" / "index.html").read_text()
+    return site
+
+
+def test_quanah_is_read_whole(quanah):
+    counts = {
+        name: len(quanah.table(name)) for name in ("telemetry", "jobs", "user_profiles", "rejects")
+    }
+    assert counts == {"telemetry": 341_336, "jobs": 22_900, "user_profiles": 93, "rejects": 0}
+
+
+def test_quanah_ledger_adds_up(quanah):
+    ledger = quanah.table("energy_ledger")
+    parts = ledger["jobs_kwh"] + ledger["idle_kwh"] + ledger["unattributed_kwh"]
+    assert ledger["metered_kwh"].sum() == pytest.approx(7172, rel=0.03)
+    assert parts.to_list() == pytest.approx(ledger["metered_kwh"].to_list())
+    assert quanah.table("job_energy")["energy_j"].sum() / 3.6e6 == pytest.approx(
+        ledger["jobs_kwh"].sum()
+    )
+
+
+def test_quanah_hotspots_are_hot_under_load(quanah):
+    measured = quanah.sql("""SELECT node IN (SELECT node FROM hotspots) AS hot, avg(cpu_c) AS cpu_c
+           FROM telemetry WHERE power_w >= 280 GROUP BY hot ORDER BY hot""")
+    assert measured["cpu_c"][1] > measured["cpu_c"][0] + 5
+
+
+def test_quanah_has_placement_with_one_node_type_and_no_sweeps(quanah):
+    order = quanah.table("node_placement").filter(intensity="cpu").sort("rank")
+    heat = order.join(quanah.table("node_thermal"), "node", maintain_order="left")["load_heat_c"]
+    assert len(order) == 467
+    assert heat.head(50).mean() < -5 < 5 < heat.tail(50).mean()
+    assert len(quanah.table("placement")) > 100
+    assert quanah.table("model_scores")["baseline_value"].is_finite().all()
+
+
+def test_nocona_runs_with_dell_names_and_no_submit_times(tmp_path):
+    site = build(tmp_path, public_data("nocona"))
+    assert len(site.table("jobs")) == 4630
+    measured = site.sql(
+        "SELECT node FROM telemetry GROUP BY node HAVING count(cpu_c) > 0 AND count(power_w) > 0"
+    )
+    assert set(site.table("node_thermal").drop_nulls("load_heat_c")["node"]) == set(
+        measured["node"]
+    )
+    assert site.table("rejects").is_empty()
+
+
+def test_marconi100_runs_on_daily_inlet_and_power_alone(tmp_path):
+    site = build(tmp_path, public_data("marconi100"))
+    slots = site.sql(
+        "SELECT slot, avg(inlet_excess_c) AS c FROM node_thermal JOIN nodes USING (node) GROUP BY"
+        " slot"
+    )
+    assert slots.top_k(1, by="c")["slot"][0] >= 17
+    assert set(site.table("hotspots")["cause"]) == {"warm_inlet"}
+    assert site.table("energy_ledger")["coverage"].median() > 0.95
+    assert "jobs" in site.table("findings").filter(pl.col("kind") == "missing_input")["subject"]
