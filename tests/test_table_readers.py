@@ -70,3 +70,8 @@ def test_sweeps_keep_numeric_columns_as_counters(tmp_path):
         (2, None, [{"name": "ipc", "value": 0.7}])
     ]
     assert tables["rejects"]["reason"].to_list() == ["time_s is not a number above 0"]
+
+
+def test_a_row_of_totals_is_not_a_node(tmp_path):
+    tables, _ = read(tmp_path / "n.csv", "node,cores\nn1,4\nn2,4\nTotal,8\n")
+    assert (len(tables["inventory"]), tables["rejects"]["reason"].item()) == (2, "a row of totals")

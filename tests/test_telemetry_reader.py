@@ -124,3 +124,13 @@ def test_a_file_of_many_chunks_keeps_its_line_numbers(tmp_path, monkeypatch):
     lines[29_000] = "oops\n"
     tables, _ = read(tmp_path / "t.csv", "time,node,Sys Power\n" + "".join(lines))
     assert (len(tables["telemetry"]), tables["rejects"]["line"].to_list()) == (29_999, [29_002])
+
+
+def test_a_row_of_units_under_the_header(tmp_path):
+    tables, _ = read(
+        tmp_path / "t.csv", "time,node,Inlet,Power\n,,°F,kW\n2025-03-03 10:00,n1,68,0.3\n"
+    )
+    assert (tables["telemetry"]["inlet_c", "power_w"].rows(), len(tables["rejects"])) == (
+        [(20, 300)],
+        0,
+    )

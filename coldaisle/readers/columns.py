@@ -31,7 +31,7 @@ def text(block: Block, position: str) -> pl.Series:
         column = column.cast(pl.Int64, strict=False)
     if isinstance(column.dtype, pl.List):
         column = column.cast(pl.List(pl.String)).list.join(",")
-    column = column.cast(pl.String).str.strip_chars()
+    column = column.cast(pl.String).str.strip_chars(" \t\r\n\0\xa0\u200b\ufeff")
     return column.set(column == "", None) if (column == "").any() else column
 
 
@@ -53,6 +53,11 @@ def is_absent(cell: pl.Expr) -> pl.Expr:
         "unknown",
     ]
     return cell.str.to_lowercase().is_in(words).fill_null(True)
+
+
+def totals_row(names: pl.Series) -> tuple[pl.Expr, str]:
+    """A check for `first_reason`, on the column that names each row."""
+    return pl.lit(names.str.contains(r"(?i)^((grand |sub)?totals?|average):?$")), "a row of totals"
 
 
 def note_columns(names: Sequence[str], found: Mapping[str, str], reading: Reading) -> None:

@@ -6,7 +6,7 @@ import polars as pl
 
 from coldaisle.tables import INVENTORY
 
-from .columns import NODE_NAMES, is_absent, locate, note_columns, text
+from .columns import NODE_NAMES, is_absent, locate, note_columns, text, totals_row
 from .hostlists import BAD_HOST_LIST, expand_column
 from .numbers import plain_numbers
 from .reading import Reading, Rows, first_reason
@@ -49,6 +49,7 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
         )
         nodes = nodes.with_columns(
             first_reason(
+                totals_row(cells["node"]),
                 (pl.col("node").is_null(), BAD_HOST_LIST),
                 (pl.col("node").list.len() == 0, "the node is missing"),
                 *(

@@ -7,7 +7,7 @@ import polars as pl
 from coldaisle.tables import JOBS
 
 from . import job_values as values
-from .columns import is_absent, locate, note_columns, text
+from .columns import is_absent, locate, note_columns, text, totals_row
 from .hostlists import expand_column
 from .numbers import plain_numbers
 from .reading import Reading, Rows
@@ -90,7 +90,7 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
             for name in numeric
             if name != "time_limit_s"
         ]
-        jobs = values.checked(jobs, *bad_numbers).with_columns(
+        jobs = values.checked(jobs, totals_row(cells["job_id"]), *bad_numbers).with_columns(
             values.positive(
                 pl.col("time_limit_s", "mem_request_bytes", "mem_peak_bytes", "reported_energy_j")
             )

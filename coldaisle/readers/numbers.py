@@ -52,7 +52,12 @@ def plain_numbers(block: Block, columns: Sequence[str], reading: Reading) -> pl.
 
 
 def _tidy(text: pl.Expr) -> pl.Expr:
-    bare = text.str.strip_chars().str.strip_prefix("'").str.replace("\u2212", "-")
+    bare = (
+        text.str.normalize("NFKC")
+        .str.strip_chars()
+        .str.strip_prefix("'")
+        .str.replace("\u2212", "-")
+    )
     return bare.str.replace_all(r"(\d)[\s'\u2019](\d{3})\b", "${1}${2}").str.replace_all(
         r"(\d)[\s'\u2019](\d{3})\b", "${1}${2}"
     )

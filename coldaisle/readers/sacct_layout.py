@@ -126,7 +126,7 @@ def _marked(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         cells = (text.str.slice(a, b - a).str.strip_chars() for a, b in layout.spans)
         record = pl.concat_str(cells, separator=_SEP)
     else:
-        record = text.str.replace_all(layout.delimiter, _SEP, literal=True)
+        record = text.str.strip_chars_end(" ").str.replace_all(layout.delimiter, _SEP, literal=True)
     return lines.with_columns(record=record).with_columns(
         whole=pl.col("record").str.contains(layout.pattern)
     )

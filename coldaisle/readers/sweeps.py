@@ -6,7 +6,7 @@ import polars as pl
 
 from coldaisle.tables import KNOBS, SWEEPS
 
-from .columns import is_absent, locate, note_columns, text
+from .columns import is_absent, locate, note_columns, text, totals_row
 from .numbers import plain_numbers
 from .reading import Reading, Rows, first_reason
 from .sheets import Block
@@ -45,6 +45,7 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
         runs = runs.with_columns(
             first_reason(
                 (pl.col("app").is_null(), "app is missing"),
+                totals_row(runs["app"]),
                 *(
                     (
                         ~pl.col(name).is_between(0, 1e18, closed="none").fill_null(False)

@@ -1,6 +1,8 @@
 """Telemetry with one row per node and time, and one column per sensor. Confluent writes this."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -12,7 +14,7 @@ from .reading import Reading, Rows, first_reason
 from .samples import in_base_unit, telemetry_rows
 from .sheets import Block, squash
 from .times import Clock
-from .units import split_unit
+from .units import split_unit, unit_named
 from .vocabulary import Sensor, sensor_named
 
 KEYS = {
@@ -31,7 +33,7 @@ def locate_keys(names: Sequence[str]) -> dict[str, str]:
 
 def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
     clock = Clock(reading.parsing)
-    for block in blocks:
+    for block in _with_units(blocks):
         keys = locate_keys(block.names)
         sensors = _sensors(block.names, set(keys.values()), reading)
         if is_confluent(block.names):
@@ -92,6 +94,22 @@ def cut_short(block: Block) -> pl.Expr:
             )
             return pl.when(pl.col("line") == block.cells["line"][-1]).then(reason)
     return pl.lit(None, pl.String)
+
+
+def _with_units(blocks: Iterable[Block]) -> Iterator[Block]:
+    """A row of units under the header becomes part of the names."""
+    labels: dict[tuple[str, ...], list[str]] = {}
+    for block in blocks:
+        names = tuple(block.names)
+        if names not in labels and block.delimiter and len(block.cells):
+            first = [(cell or "").strip("()[] ") for cell in block.cells.drop("line").row(0)]
+            is_units = any(map(unit_named, first)) and not re.search(r"\d", "".join(first))
+            labels[names] = [
+                f"{split_unit(name)[0]} ({cell})" if is_units and unit_named(cell) else name
+                for name, cell in zip(names, first, strict=True)
+            ]
+            block = replace(block, cells=block.cells[int(is_units) :])
+        yield replace(block, names=labels.get(names, names))
 
 
 def _sensors(names: Sequence[str], keys: set[str], reading: Reading) -> dict[str, Sensor]:

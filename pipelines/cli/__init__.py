@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -27,6 +28,8 @@ def main() -> None:
     # collector spends seconds on them, during the imports and again at exit.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Whatever locale cron has.
     try:
         app()
     except (ColdaisleError, OSError) as error:
