@@ -30,7 +30,7 @@ _DAY = timedelta(days=1)
 _POWER_FACTOR_DAYS = 60
 
 
-@daily_asset(NODE_STEPS, reads=[TELEMETRY], version=1, group="thermal")
+@daily_asset(NODE_STEPS, reads=[TELEMETRY], version=1, group="inputs")
 def node_steps(lake: Lake, settings: Settings) -> dict[date, DayWork]:
     stamps = {day: lake.fingerprint(TELEMETRY, day) for day in lake.days(TELEMETRY)}
     return {
