@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench docs lock
+.PHONY: install demo test test-real lint bench docs lock
 
 install: $(INSTALLED)
 
@@ -20,6 +20,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-real: $(INSTALLED)
+	tests/real/isolated $(BIN)/pytest tests/real
 
 # import-linter needs the folders nested as they are once installed.
 lint: $(INSTALLED)

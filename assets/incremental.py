@@ -88,7 +88,7 @@ def updating_asset(
     group: str,
     update: Callable[[Run], int],
 ) -> dg.AssetsDefinition:
-    """`update` brings the tables up to date, and returns how many files of each it wrote."""
+    """`update` brings the tables up to date, and returns how many files it wrote."""
     specs = [
         dg.AssetSpec(
             table.name,

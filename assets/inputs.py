@@ -2,32 +2,45 @@
 
 import re
 from collections.abc import Sequence
-from functools import partial
 
 import dagster as dg
 
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.ingest import ingest
 from coldaisle.lake.manifest import Manifest
-from coldaisle.lake.publish import problems, publish_days, publish_table
+from coldaisle.lake.publish import problems, publish
 from coldaisle.settings import Source
-from coldaisle.tables import BAD_READINGS, INVENTORY, JOBS, REJECTS, SWEEPS, TELEMETRY, Table
+from coldaisle.tables import (
+    BAD_READINGS,
+    INVENTORY,
+    JOBS,
+    REJECTS,
+    ROOM_READINGS,
+    SWEEPS,
+    TELEMETRY,
+)
 
 from .incremental import Result, updating_asset
 from .run import Run
+
+_TABLES = (TELEMETRY, ROOM_READINGS, BAD_READINGS, JOBS, INVENTORY, SWEEPS, REJECTS)
 
 
 def input_assets(sources: Sequence[Source]) -> list[dg.AssetsDefinition | dg.AssetSpec]:
     """One external asset per source, the parts that they are read into, and the tables."""
     keys = {re.sub(r"[^A-Za-z0-9_]", "_", source.name): source for source in sources}
     external = [
-        dg.AssetSpec(["source", key], description=f"`{source.path}`", group_name="inputs")
+        dg.AssetSpec(
+            ["source", key],
+            description=f"`{source.path or source.prometheus or 'sacct'}`",
+            group_name="inputs",
+        )
         for key, source in keys.items()
     ]
 
     @dg.asset(deps=external, group_name="inputs", kinds={"polars", "parquet"})
     def parts(site: dg.ResourceParam[Run]) -> Result:
-        """New and changed files, parsed into immutable parts."""
+        """New and changed files and live pages, parsed into immutable parts."""
         site.progress("reading files", 0, 0)
         files = ingest(
             site.lake,
@@ -36,7 +49,7 @@ def input_assets(sources: Sequence[Source]) -> list[dg.AssetsDefinition | dg.Ass
             site.executor,
             skip=site.folder.own_paths,
             redo=site.redo,
-            progress=partial(site.progress, "reading files"),
+            progress=site.progress,
         )
         entries = Manifest.load(site.lake).entries
         return dg.MaterializeResult(
@@ -44,21 +57,11 @@ def input_assets(sources: Sequence[Source]) -> list[dg.AssetsDefinition | dg.Ass
             metadata={"files_read": files, "files_known": len(entries)},
         )
 
-    tables = ((TELEMETRY, BAD_READINGS), (JOBS, INVENTORY, SWEEPS, REJECTS))
-    published = [
-        updating_asset(name, group, ["parts"], "inputs", partial(_publish, group))
-        for name, group in zip(("readings", "records"), tables, strict=True)
-    ]
-    return [*external, parts, *published]
+    return [*external, parts, updating_asset("merging", _TABLES, ["parts"], "inputs", _publish)]
 
 
-def _publish(tables: Sequence[Table], run: Run) -> int:
-    return max(
-        publish_days(run.lake, run.settings, table, run.executor, run.redo)
-        if table.daily
-        else int(publish_table(run.lake, run.settings, table))
-        for table in tables
-    )
+def _publish(run: Run) -> int:
+    return publish(run.lake, run.settings, _TABLES, run.executor, run.redo)
 
 
 @dg.asset_check(asset="parts")

@@ -7,6 +7,8 @@ from coldaisle.lake.atomic import write_text
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.publish import problems
 from coldaisle.quality import findings as checks
+from coldaisle.quality import jobs as job_checks
+from coldaisle.quality import sensors
 from coldaisle.reports import page
 from coldaisle.tables import (
     BAD_READINGS,
@@ -15,6 +17,7 @@ from coldaisle.tables import (
     JOBS,
     NODE_DAYS,
     NODE_THERMAL,
+    NODES,
     REJECTS,
     TABLES,
 )
@@ -23,7 +26,14 @@ from .incremental import Result, updating_asset
 from .run import Run
 
 _FINDINGS_VERSION = 1
-_CHECKED = [BAD_READINGS, REJECTS, NODE_DAYS, NODE_THERMAL, *(TABLES[n] for n in checks.NEEDS)]
+_CHECKED = [
+    BAD_READINGS,
+    REJECTS,
+    NODES,
+    NODE_DAYS,
+    NODE_THERMAL,
+    *(TABLES[n] for n in checks.NEEDS),
+]
 
 
 def _update_findings(run: Run) -> int:
@@ -32,13 +42,19 @@ def _update_findings(run: Run) -> int:
     stamp = fingerprint(_FINDINGS_VERSION, noted, [lake.fingerprint(table) for table in _CHECKED])
     if lake.fingerprint(FINDINGS) == stamp and not run.redo():
         return 0
+    days, nodes, jobs = (lake.read(table) for table in (NODE_DAYS, NODES, JOBS))
     rows = [
         pl.DataFrame([problem.model_dump() for problem in noted], FINDINGS.schema),
         checks.missing_inputs({name: lake.count(TABLES[name]) for name in checks.NEEDS}),
-        checks.uncorrected_heat(lake.read(NODE_THERMAL)),
+        checks.unjudged_nodes(lake.read(NODE_THERMAL)),
+        checks.name_pattern(nodes),
+        sensors.stuck_sensors(days),
+        sensors.gaps(days, nodes),
+        job_checks.cpu_overuse(jobs),
+        job_checks.without_end(jobs),
         checks.rejected_rows(lake.read(REJECTS)),
         checks.impossible_readings(lake.scan(BAD_READINGS)),
-        checks.unmatched_nodes(lake.read(INVENTORY), lake.read(NODE_DAYS), lake.read(JOBS)),
+        checks.unmatched_nodes(lake.read(INVENTORY), days, jobs),
     ]
     lake.write(FINDINGS, pl.concat(rows), stamp)
     return 1

@@ -8,6 +8,7 @@ import polars as pl
 from coldaisle.grid import steps
 from coldaisle.lake.fingerprint import of_rows
 from coldaisle.lake.store import Lake
+from coldaisle.quality import sensors
 from coldaisle.settings import Settings, Thermal
 from coldaisle.tables import (
     HOTSPOTS,
@@ -20,6 +21,7 @@ from coldaisle.tables import (
     TELEMETRY,
     THERMAL_BANDS,
 )
+from coldaisle.tables.places import with_places
 from coldaisle.thermal import bands, days, hotspots, standing
 from coldaisle.thermal.correction import compare_with_peers
 from coldaisle.workload.job_energy import power_factors
@@ -63,14 +65,18 @@ def daily_heat(lake: Lake, settings: Settings) -> dict[date, DayWork]:
 
 
 def _heat(lake: Lake, day: date, inventory: pl.DataFrame, settings: Thermal) -> Frames:
-    compared = compare_with_peers(lake.read(NODE_STEPS, [day]), inventory)
-    return [days.node_days(compared), bands.thermal_bands(compared, settings)]
+    readings = lake.read(NODE_STEPS, [day])
+    sound, stuck = sensors.without_stuck(readings, inventory)
+    compared = compare_with_peers(sound, inventory)
+    health = stuck.join(sensors.stretches(readings), "node", validate="1:1")
+    return [days.node_days(compared, health), bands.thermal_bands(compared, settings)]
 
 
-@table_asset(NODES, reads=[INVENTORY, NODE_DAYS], version=1, group="thermal")
+@table_asset(NODES, reads=[INVENTORY, NODE_DAYS], section="names", version=1, group="thermal")
 def nodes(lake: Lake, settings: Settings) -> Frames:
     seen = lake.scan(NODE_DAYS).select("node").unique().collect()
-    return [lake.read(INVENTORY).join(seen, "node", "full", coalesce=True, validate="1:1")]
+    every = lake.read(INVENTORY).join(seen, "node", "full", coalesce=True, validate="1:1")
+    return [with_places(every, settings.names.pattern)]
 
 
 @table_asset(

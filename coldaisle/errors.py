@@ -11,3 +11,7 @@ class UsageError(ColdaisleError):
 
 class ReadError(ColdaisleError):
     """An input that cannot be read, or not without guessing."""
+
+
+class SourceError(ColdaisleError):
+    """A live source that gave no usable answer."""

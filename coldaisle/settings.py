@@ -1,15 +1,19 @@
 """What coldaisle.toml may hold. The descriptions become the comments that `init` writes."""
 
 import difflib
+import re
 import tomllib
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self, get_args
+from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from coldaisle.errors import UsageError
-from coldaisle.tables import TELEMETRY
+from coldaisle.tables.inputs import sensor_column
+from coldaisle.tables.places import PLACES
 
 FORMAT_VERSION: Final = 1
 
@@ -20,6 +24,37 @@ def known_zone(name: str) -> str:
     except (KeyError, ValueError, OSError):
         raise ValueError(f"{name!r} is not a time zone; use a name such as Europe/Rome") from None
     return name
+
+
+def server_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.username or parts.password:
+        raise ValueError("leave the password out of the address, and use the variable `token_env`")
+    if url and not (
+        parts.scheme in ("http", "https")
+        and parts.hostname
+        and parts.port != 0
+        and re.fullmatch(r"[!-~]+", url)
+        and not parts.query
+    ):
+        raise ValueError("give the server's address, such as http://localhost:9090")
+    return url
+
+
+def _place_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groupindex
+    except re.error as error:
+        raise ValueError(f"it is not a regular expression: {error}") from None
+    if pattern and not (groups and set(groups) <= set(PLACES)):
+        raise ValueError(f"name its groups after {', '.join(PLACES)}, as in (?P<rack>...)")
+    return pattern
+
+
+def _time_of_day(text: str) -> str:
+    if not re.fullmatch(r"([01][0-9]|2[0-3]):[0-5][0-9]", text):
+        raise ValueError('give a time of day, such as "02:00"')
+    return text
 
 
 Zone = Annotated[str, AfterValidator(known_zone)]
@@ -49,12 +84,60 @@ class Parsing(Section):
 
 class Source(Parsing):
     name: str = Field(min_length=1, description="Its rows are stored under this name")
-    path: str = Field(min_length=1, description="A file, folder or glob; relative to this file")
+    path: str = Field(default="", description="A file, folder or glob; relative to this file")
     exclude: tuple[str, ...] = Field(
         default=(), description='Files to leave out, such as ["*.log"]'
     )
     clock_offset_s: int = Field(
-        default=0, description="Seconds by which its sensors' clock runs ahead; they are subtracted"
+        default=0,
+        ge=-(10**9),
+        le=10**9,
+        description="Seconds by which its sensors' clock runs ahead; they are subtracted",
+    )
+    prometheus: Annotated[str, AfterValidator(server_address)] = Field(
+        default="", description="The server's address"
+    )
+    metrics: tuple[Annotated[str, Field(pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*$")], ...] = Field(
+        default=(), description="The metrics to pull; if none, those of known sensors"
+    )
+    labels: str = Field(
+        default="", description="PromQL matchers that select series, such as 'cluster=\"a\"'"
+    )
+    token_env: str = Field(
+        default="COLDAISLE_PROMETHEUS_TOKEN",
+        description="The environment variable that holds its token, if it needs one",
+    )
+    slurm: bool = Field(
+        default=False, description="Take jobs from sacct, and the inventory from scontrol"
+    )
+    slurm_bin: str = Field(default="", description="Their folder, if it is not on PATH")
+    since: date | None = Field(
+        default=None, ge=date(2000, 1, 1), description="The first UTC day to pull"
+    )
+    timeout_s: float = Field(
+        default=30, gt=0, le=86_400, description="How long to wait for each answer"
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(map(bool, (self.path, self.prometheus, self.slurm))) != 1:
+            raise ValueError("give exactly one of path, prometheus and slurm")
+        if not self.path and not self.since:
+            raise ValueError("a live source needs its first day, as in since = 2025-03-01")
+        return self
+
+
+class Names(Section):
+    match: bool = Field(
+        default=True,
+        description="Take names that differ in case, domain, port, -ib or -bmc for one node",
+    )
+    pattern: Annotated[str, AfterValidator(_place_pattern)] = Field(
+        default="",
+        description=r"Gives room, rack, chassis or slot, as in 'cpu-(?P<rack>\d+)-(?P<slot>\d+)'",
+    )
+    aliases: dict[str, str] = Field(
+        default={}, description='Other names of nodes, such as { "10.1.0.7" = "n07" }'
     )
 
 
@@ -63,7 +146,7 @@ class Thermal(Section):
         default=6, description="Length of a band's window"
     )
     lookback_days: int = Field(
-        default=7, ge=1, description="Days behind hotspots and the node order"
+        default=7, ge=1, le=3650, description="Days behind hotspots and the node order"
     )
     margin_c: float = Field(
         default=4.0, gt=0, description="The least excess over peers that matters"
@@ -104,7 +187,7 @@ class Workload(Section):
 
 class Edp(Section):
     lookback_days: int = Field(
-        default=90, ge=1, description="Days of jobs that the predictor learns from"
+        default=90, ge=1, le=3650, description="Days of jobs that the predictor learns from"
     )
     default_node_type: str | None = Field(
         default=None,
@@ -122,9 +205,8 @@ class Placement(Section):
 
 
 class Schedule(Section):
-    at: str = Field(
+    at: Annotated[str, AfterValidator(_time_of_day)] = Field(
         default="02:00",
-        pattern=r"^([01]\d|2[0-3]):[0-5]\d$",
         description="When `coldaisle serve` starts the nightly job, in the site's zone",
     )
 
@@ -141,6 +223,7 @@ class Settings(Section):
         default={},
         description='More sensor names, such as "T_front" = "inlet_c" or "Aux Temp" = "ignore"',
     )
+    names: Names = Names()
     thermal: Thermal = Thermal()
     workload: Workload = Workload()
     edp: Edp = Edp()
@@ -154,8 +237,7 @@ class Settings(Section):
             raise ValueError(f"two sources are named {repeated[0]!r}; give each its own name")
         for sensors in (self.sensors, *(source.sensors for source in self.sources)):
             for sensor, column in sensors.items():
-                declared = TELEMETRY.column(column)
-                if column != "ignore" and not (declared and declared.valid):
+                if column != "ignore" and not sensor_column(column):
                     raise ValueError(
                         f"sensors: {sensor!r} is mapped to {column!r}; "
                         'name a sensor column of `telemetry`, such as "inlet_c", or "ignore"'
@@ -200,7 +282,8 @@ def refuse_newer(found: object, known: int, path: Path) -> None:
 def _explain(error: Any) -> str:
     where = ".".join(f"#{part + 1}" if isinstance(part, int) else part for part in error["loc"])
     if error["type"] != "extra_forbidden":
-        return f"{where}: {error['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        said = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list, in [ ]")
+        return f"{where}: {said}".removeprefix(": ")
     section: Any = Settings
     if len(error["loc"]) > 1:
         section = Settings.model_fields[error["loc"][0]].annotation

@@ -1,38 +1,51 @@
 """Writing coldaisle.toml, with every setting explained and its default commented out."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from datetime import date
 
 from coldaisle.settings import Section, Settings
+
+_LIVE = {"since", "timeout_s", "clock_offset_s"}
+_OFFERED = {
+    "path": {"timezone", "date_order", "decimal", "sacct_fields", "exclude", "clock_offset_s"},
+    "prometheus": {"metrics", "labels", "token_env", *_LIVE},
+    "slurm": {"slurm_bin", "timeout_s"},
+}
 
 
 def commented(settings: Settings, notes: Sequence[str]) -> str:
     """`notes` says what was found in each source."""
-    sections = [_keys(settings, skip={"simulated"})]
-    for number, (source, note) in enumerate(zip(settings.sources, notes, strict=True)):
-        keys = _keys(source, explain=number == 0)
-        sections.append(
-            f"# Found: {note}. Each file's format is detected as it is read.\n[[sources]]\n{keys}"
-        )
+    sections = [_keys(settings, ())]
+    unexplained = dict(_OFFERED)
+    for source, note in zip(settings.sources, notes, strict=True):
+        kind = next(kind for kind in _OFFERED if getattr(source, kind))
+        sections.append(f"# Found: {note}\n[[sources]]\n{_keys(source, unexplained.pop(kind, ()))}")
     if not settings.sources:
         sections.append('# [[sources]]\n# name = "sensors"\n# path = "/var/log/sensors"\n')
     sections.append(f"# {Settings.model_fields['sensors'].description}\n[sensors]\n")
     sections += [
-        f"[{name}]\n{_keys(value)}" for name, value in settings if isinstance(value, Section)
+        f"[{name}]\n{_keys(value, type(value).model_fields)}"
+        for name, value in settings
+        if isinstance(value, Section)
     ]
     return "\n".join(sections)
 
 
-def _keys(section: Section, skip: set[str] | None = None, *, explain: bool = True) -> str:
+def _keys(section: Section, offered: Container[str]) -> str:
+    """The settings that are stated, then those `offered`, commented out."""
     stated, defaults = [], []
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
-        if not field.description or isinstance(value, dict):
+        if not field.description:
             continue
-        comment = f"# {field.description}\n" if explain else ""
-        text = json.dumps("" if value is None else value, ensure_ascii=False)
+        text = (
+            str(value)
+            if isinstance(value, date)
+            else json.dumps("" if value is None else value, ensure_ascii=False)
+        )
         if name in section.model_fields_set and value != ():
-            stated.append(f"{comment}{name} = {text}\n")
-        elif explain and name not in (skip or ()):
-            defaults.append(f"{comment}# {name} = {text}\n")
+            stated.append(f"# {field.description}\n{name} = {text}\n")
+        elif name in offered:
+            defaults.append(f"# {field.description}\n# {name} = {text}\n")
     return "".join(stated + defaults)

@@ -4,6 +4,7 @@ from coldaisle.site import Folder
 from coldaisle.tables import (
     ENERGY_LEDGER,
     HOTSPOTS,
+    INVENTORY,
     JOBS,
     NODE_PLACEMENT,
     NODES,
@@ -11,6 +12,7 @@ from coldaisle.tables import (
     REJECTS,
     SWEEPS,
     TELEMETRY,
+    THERMAL_BANDS,
     USER_PROFILES,
 )
 
@@ -29,14 +31,18 @@ def summary(folder: Folder, files_read: int) -> str:
     )
     lines = {
         "Read": (
-            f"new or changed files: {files_read:,}; rejected records in all:"
+            f"new or changed inputs: {files_read:,}; rejected records in all:"
             f" {lake.count(REJECTS):,}"
         ),
         "Holding": (
             f"{lake.count(TELEMETRY):,} telemetry rows{span}, {lake.count(NODES):,} nodes, "
             f"{lake.count(JOBS):,} jobs, {lake.count(SWEEPS):,} sweep runs"
         ),
-        "Hotspots": f"{len(hottest):,}, led by {worst}" if worst else "none",
+        "Hotspots": f"{len(hottest):,}, led by {worst}"
+        if worst
+        else "none"
+        if lake.count(THERMAL_BANDS)
+        else "no node could be judged",
         "Energy": (
             f"{metered:,.1f} kWh at the nodes: {', '.join(parts)}"
             if metered
@@ -49,6 +55,8 @@ def summary(folder: Folder, files_read: int) -> str:
         ),
         "Report": str(folder.report),
     }
+    if worst and not lake.count(INVENTORY):
+        lines["Hotspots"] += " (with no inventory, unlike hardware may have been compared)"
     if folder.settings.simulated:
         lines = {"Note": "all of this is simulated"} | lines
     return "\n".join(f"{label:<9} {text}" for label, text in lines.items())

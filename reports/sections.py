@@ -29,6 +29,7 @@ _BAND_DAYS = 28
 _STRIPS = 40
 _ROWS = 100
 _USERS = 20
+_OF_A_KIND = 8
 _DAILY_BARS = 92
 
 
@@ -153,7 +154,9 @@ def findings(lake: Lake) -> Section:
         pl.col("severity").cast(pl.Enum(["error", "warning", "info"])), maintain_order=True
     )
     return {
-        "rows": rows.head(_ROWS).to_dicts(),
+        "rows": rows.filter(
+            pl.int_range(pl.len()).over("kind", "severity") < _OF_A_KIND
+        ).to_dicts(),
         "count": len(rows),
         "errors": len(rows.filter(severity="error")),
     }

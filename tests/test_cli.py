@@ -222,3 +222,11 @@ def test_the_command_starts_without_the_heavy_libraries():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"dagster", "sklearn", "altair", "hdbscan"} & set(loaded.stdout.split())
+
+
+def test_query_gives_intervals_as_seconds_and_survives_odd_types(site):
+    sql = "SELECT INTERVAL 2 MINUTE AS a, 'infinity'::DATE AS b, union_value(x := 1) AS c"
+    assert json.loads(coldaisle("query", sql, "--site", site, "--format", "json").out) == [
+        {"a": 120, "b": None, "c": "1"}
+    ]
+    assert "Did you mean hotspots?" in coldaisle("query", "hotspot", "--site", site, code=2).err

@@ -7,7 +7,7 @@ import pytest
 
 from coldaisle import ColdaisleError
 from coldaisle.lake.ingest import ingest
-from coldaisle.lake.publish import problems, publish_days, publish_table
+from coldaisle.lake.publish import problems, publish
 from coldaisle.lake.store import Lake
 from coldaisle.settings import Settings
 from coldaisle.tables import INVENTORY, JOBS, REJECTS, SWEEPS, TELEMETRY
@@ -33,9 +33,9 @@ class Site:
         self.settings = Settings(format_version=1, sources=sources)
         with self.lake.writing(), ThreadPoolExecutor(2) as executor:
             files = ingest(self.lake, self.settings, self.root, executor)
-            publish_days(self.lake, self.settings, TELEMETRY, executor, lambda day: False)
-            for table in (JOBS, INVENTORY, SWEEPS, REJECTS):
-                publish_table(self.lake, self.settings, table)
+            publish(
+                self.lake, self.settings, (TELEMETRY, JOBS, INVENTORY, SWEEPS, REJECTS), executor
+            )
         return files
 
     def power(self):

@@ -47,7 +47,7 @@ def copy(site, tmp_path):
 
 def test_a_second_run_writes_nothing(copy):
     before = written(copy)
-    assert "new or changed files: 0" in coldaisle("run", "--site", copy).out
+    assert "new or changed inputs: 0" in coldaisle("run", "--site", copy).out
     assert written(copy) == before
 
 

@@ -75,3 +75,19 @@ def test_sweeps_keep_numeric_columns_as_counters(tmp_path):
 def test_a_row_of_totals_is_not_a_node(tmp_path):
     tables, _ = read(tmp_path / "n.csv", "node,cores\nn1,4\nn2,4\nTotal,8\n")
     assert (len(tables["inventory"]), tables["rejects"]["reason"].item()) == (2, "a row of totals")
+
+
+def test_sweeps_with_an_unknown_knob_are_not_averaged_silently(tmp_path):
+    text = "app,{},time_s,energy_j\nx,1.2,20,400\nx,2.4,10,100\n"
+    assert read(tmp_path / "s.csv", text.format("freq_ghz"))[0]["sweeps"]["freq_mhz"].to_list() == [
+        1200,
+        2400,
+    ]
+    assert read(tmp_path / "s.csv", text.format("speed"))[1].problems[0].kind == "unlike_repeats"
+
+
+def test_a_node_listed_twice_with_differing_values(tmp_path):
+    assert (
+        "n1 twice"
+        in read(tmp_path / "n.csv", "node,cores\nn[1-3],8\nn1,4\n")[1].problems[0].message
+    )

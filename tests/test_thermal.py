@@ -37,7 +37,7 @@ def analyse(*, power=None, heat=0, inlet=0, days=6, inventory=ONE_TYPE):
     cpu = pl.col("inlet_c") + pl.col("power_w") ** 1.3 / 50 + pl.col("noise") + heat
     steps = NODE_STEPS.conform(steps.with_columns(cpu_c=cpu.round()))
     compared = [compare_with_peers(day, inventory) for _, day in steps.group_by(DAY)]
-    summaries = pl.concat(map(node_days, compared))
+    summaries = pl.concat(node_days(day, inventory.select("node")) for day in compared)
     bands = pl.concat(thermal_bands(day, Thermal()) for day in compared)
     factors = pl.DataFrame(schema={"node": pl.String, "power_factor": pl.Float64})
     return (

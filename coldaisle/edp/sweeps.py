@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from coldaisle.errors import UsageError
 from coldaisle.settings import Edp
 from coldaisle.tables import EDP_ESTIMATES, KNOBS, MODEL_SCORES
 
@@ -29,6 +30,11 @@ def from_sweeps(sweeps: pl.DataFrame, settings: Edp) -> tuple[pl.DataFrame, pl.D
     """Rows of `edp_estimates` and of `model_scores`."""
     if sweeps.is_empty():
         return EDP_ESTIMATES.empty(), MODEL_SCORES.empty()
+    if settings.default_node_type and settings.default_node_type not in sweeps["node_type"]:
+        raise UsageError(
+            "coldaisle.toml: edp.default_node_type: no sweep was run on"
+            f" {settings.default_node_type!r}. Name a node_type of `sweeps`, or remove the setting."
+        )
     measured = _measured(sweeps, settings.default_node_type)
     profiles = _profiles(sweeps, measured)
     known = measured.join(profiles, "app", validate="m:1", maintain_order="left").with_columns(

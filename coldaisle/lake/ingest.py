@@ -1,19 +1,22 @@
-"""Reading new and changed files into parts, and keeping the manifest true."""
+"""Reading what is new in the sources into parts, and keeping the manifest true."""
 
 import hashlib
+import shutil
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from coldaisle.errors import ReadError
-from coldaisle.readers import READER_VERSION, depends_on_name, read_file
+from coldaisle.errors import ReadError, SourceError
+from coldaisle.live import pages
+from coldaisle.readers import READER_VERSION, read_file
 from coldaisle.readers.reading import Problem, Reading
-from coldaisle.settings import Parsing, Settings
+from coldaisle.settings import Parsing, Settings, Source
 
 from .discovery import base_folder, source_files
 from .fingerprint import fingerprint
@@ -22,18 +25,50 @@ from .parts import write_parts
 from .store import Lake
 from .versions import add_version, drop_redundant
 
-_SAVE_EVERY_S = 10
+_SAVE_EVERY_S = 5
+# What a live page has in place of a file's size and times.
+_FINAL, _OPEN = (1,), (0,)
+
+# A new version of an input and whether it extends the last one, or why there is none.
+_Result = tuple[Entry, bool] | Problem
 
 
 @dataclass(frozen=True)
 class _Input:
-    source: str
-    name: str
-    path: Path
-    stat: tuple[int, ...]
+    """`entry` says where it is, but not yet what it holds."""
+
+    entry: Entry
     parsing: Parsing
-    parsing_id: str
     previous: Entry | None
+
+
+@dataclass(frozen=True)
+class _Known:
+    """What earlier runs read. `usable` leaves out entries that are to be read again."""
+
+    current: dict[tuple[str, str], Entry]
+    usable: set[tuple[str, str]]
+    settings: Settings
+
+    def input(self, source: Source, name: str, location: str, stat: tuple[int, ...]) -> _Input:
+        parsing = self.settings.parsing(source)
+        asked = source.model_dump(
+            include={"prometheus", "metrics", "labels"}, exclude_defaults=True
+        )
+        parsing_id = fingerprint(parsing.model_dump(exclude_defaults=True), asked, READER_VERSION)
+        entry = Entry(
+            source=source.name, path=name, location=location, stat=stat, parsing=parsing_id
+        )
+        return _Input(entry, parsing, self.current.get((source.name, name)))
+
+    def is_fresh(self, item: _Input) -> bool:
+        new, old = item.entry, item.previous
+        same = old and (old.location, old.stat, old.parsing) == (
+            new.location,
+            new.stat,
+            new.parsing,
+        )
+        return bool(same) and (new.source, new.path) in self.usable
 
 
 def ingest(
@@ -44,114 +79,171 @@ def ingest(
     *,
     skip: frozenset[Path] = frozenset(),
     redo: Callable[[date], bool] = lambda day: False,
-    progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Callable[[str, int, int], None] = lambda *_: None,
 ) -> int:
-    """Bring the parts up to date with the sources. Returns the number of files read."""
+    """Bring the parts up to date with the sources. Returns the number of files and pages read."""
     manifest = Manifest.load(lake)
     manifest.save(lake)
     versions: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in manifest.entries:
         versions[entry.source, entry.path].append(entry)
-
-    def reusable(entry: Entry) -> bool:
-        return all(
+    current = {(entry.source, entry.path): entry for entry in manifest.entries if entry.current}
+    usable = {
+        place: entry
+        for place, entry in current.items()
+        if all(
             part.path(lake).exists() and not (part.day and redo(part.day)) for part in entry.parts
         )
+    }
+    known = _Known(current, set(usable), settings)
+    by_content = {(e.content, e.parsing): e for e in usable.values() if not e.used_path}
+
+    found = list(_files(known, site, skip))
+    files = [item for item in found if isinstance(item, _Input)]
+    changed = [item for item in files if not known.is_fresh(item)]
+    manifest.problems = [item for item in found if isinstance(item, Problem)]
+
+    def read_files() -> Iterator[_Result]:
+        for done, result in enumerate(
+            executor.map(partial(_read_file, lake, by_content), changed), 1
+        ):
+            progress("reading files", done, len(changed))
+            yield result
 
     def save() -> None:
         manifest.entries = [entry for entries in versions.values() for entry in entries]
         manifest.save(lake)
 
-    found = list(_inputs(settings, site, skip, manifest))
-    inputs = [item for item in found if isinstance(item, _Input)]
-    manifest.problems = [item for item in found if isinstance(item, Problem)]
-    known = [entry for entry in manifest.entries if entry.current and reusable(entry)]
-    fresh = {(e.source, e.location, e.stat, e.parsing) for e in known}
-    changed = [i for i in inputs if (i.source, str(i.path), i.stat, i.parsing_id) not in fresh]
-    by_content = {(e.content, e.parsing): e for e in known if not depends_on_name(e.formats)}
-
+    pulls = (
+        _pull(lake, by_content, known, s, redo, progress) for s in settings.sources if not s.path
+    )
     new: list[Entry] = []
     saved = time.monotonic()
-    for done, result in enumerate(executor.map(partial(_read, lake, by_content), changed), 1):
+    for result in chain(read_files(), *pulls):
         if isinstance(result, Problem):
             manifest.problems.append(result)
         else:
             entry, grew = result
             add_version(lake, versions[entry.source, entry.path], entry, grew=grew)
             new.append(entry)
-        progress(done, len(changed))
         if time.monotonic() - saved > _SAVE_EVERY_S:
             save()
             saved = time.monotonic()
 
-    drop_redundant(lake, versions, {(item.source, item.name) for item in inputs}, new)
+    present = {(item.entry.source, item.entry.path) for item in files}
+    drop_redundant(lake, versions, present, [e for e in new if (e.source, e.path) in present])
     save()
     manifest.sweep(lake)
-    return len(changed)
+    return len(new)
 
 
-def _inputs(
-    settings: Settings, site: Path, skip: frozenset[Path], manifest: Manifest
-) -> Iterator[_Input | Problem]:
+def _files(known: _Known, site: Path, skip: frozenset[Path]) -> Iterator[_Input | Problem]:
     claimed: set[Path] = set()
-    previous = {(entry.source, entry.path): entry for entry in manifest.entries if entry.current}
-    for source in settings.sources:
-        parsing = settings.parsing(source)
-        parsing_id = fingerprint(parsing.model_dump(exclude_defaults=True), READER_VERSION)
-        base = base_folder(source, site)
+    for source in (source for source in known.settings.sources if source.path):
         try:
-            files = [path for path in source_files(source, site, skip) if path not in claimed]
+            paths = [path for path in source_files(source, site, skip) if path not in claimed]
         except OSError as error:
-            had_rows = any(entry.source == source.name for entry in manifest.entries)
-            rotated = had_rows and isinstance(error, FileNotFoundError)
-            yield Problem(
-                kind="source_down",
-                severity="warning" if rotated else "error",
-                subject=str(error.filename),
-                message=f"{error.strerror}. What was read before is kept. "
-                f"Check `path` of the source {source.name!r} in coldaisle.toml.",
-            )
+            # A file that was read and has gone was rotated away. A folder that has gone is a fault.
+            rotated = any(entry.location == str(error.filename) for entry in known.current.values())
+            mend = f"Check `path` of the source {source.name!r} in coldaisle.toml."
+            problem = Problem.down(str(error.filename), f"{error.strerror}. {mend}")
+            yield problem.model_copy(update={"severity": "warning"}) if rotated else problem
             continue
-        claimed.update(files)
-        for path in files:
+        claimed.update(paths)
+        base = base_folder(source, site)
+        for path in paths:
             try:
                 stat = path.stat()
             except FileNotFoundError:
                 continue  # Rotated since the listing; it is read under its new name next time.
             signature = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-            name = str(path.relative_to(base))
-            before = previous.get((source.name, name))
-            yield _Input(source.name, name, path, signature, parsing, parsing_id, before)
+            yield known.input(source, _text(path.relative_to(base)), _text(path), signature)
+
+
+def _pull(
+    lake: Lake,
+    by_content: dict[tuple[str, str], Entry],
+    known: _Known,
+    source: Source,
+    redo: Callable[[date], bool],
+    progress: Callable[[str, int, int], None],
+) -> Iterator[_Result]:
+    """The source's pages that are not yet final, oldest first, up to the first that fails."""
+    folder = lake.scratch / "page"
+    with_names = source.model_copy(update={"sensors": known.settings.parsing(source).sensors})
+    listed = list(pages(with_names, datetime.now(UTC)))
+    for done, page in enumerate(listed):
+        item = known.input(
+            source, page.name, f"{source.name}/{page.name}", _FINAL if page.final else _OPEN
+        )
+        again = page.day is not None and redo(page.day)
+        if (
+            page.final
+            and known.is_fresh(item)
+            and not again
+            and not (item.previous and item.previous.problems)
+        ):
+            continue
+        progress(f"pulling {source.name}", done, len(listed))
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        try:
+            page.fetch(folder)
+        except SourceError as error:
+            yield Problem.down(
+                source.prometheus or source.name, f"{error} The next run goes on from {page.name}."
+            )
+            if page.day:
+                break
+            continue
+        paths = sorted(folder.iterdir())
+        content = fingerprint([_digest(path, path.stat().st_size) for path in paths])
+        same = item.previous is not None and item.previous.content == content
+        yield _read(lake, by_content, item, paths, content, grew=same)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _read_file(lake: Lake, by_content: dict[tuple[str, str], Entry], item: _Input) -> _Result:
+    path, before = Path(item.entry.location), item.previous
+    try:
+        content = _digest(path, item.entry.stat[0])
+        grew = before is not None and before.content == _digest(path, before.stat[0])
+    except OSError as error:
+        mend = "Let this user read it, or list it in the source's `exclude`."
+        return Problem.unreadable(str(path), f"{error.strerror}. {mend}")
+    return _read(lake, by_content, item, [path], content, grew=grew)
 
 
 def _read(
-    lake: Lake, by_content: dict[tuple[str, str], Entry], item: _Input
-) -> tuple[Entry, bool] | Problem:
-    """The file's entry, and whether the file only grew since it was last read."""
-    before = item.previous
-    try:
-        content = _digest(item.path, item.stat[0])
-        grew = before is not None and before.content == _digest(item.path, before.stat[0])
-    except OSError as error:
-        message = f"{error.strerror}. Let this user read it, or list it in the source's `exclude`."
-        return Problem.unreadable(str(item.path), message)
-    place = {
-        "source": item.source,
-        "path": item.name,
-        "location": str(item.path),
-        "stat": item.stat,
-    }
-    if twin := by_content.get((content, item.parsing_id)):
-        return twin.model_copy(update=place), grew
+    lake: Lake,
+    by_content: dict[tuple[str, str], Entry],
+    item: _Input,
+    paths: Sequence[Path],
+    content: str,
+    *,
+    grew: bool,
+) -> _Result:
+    entry = item.entry
+    if twin := by_content.get((content, entry.parsing)):
+        return twin.model_copy(
+            update=entry.model_dump(include={"source", "path", "location", "stat"})
+        ), grew
     reading = Reading(item.parsing)
-    identity = fingerprint(content, item.parsing_id, item.name)
+    # A file's path and time of change can be part of what it says.
+    identity = fingerprint(content, entry.parsing, entry.location, entry.stat[:2])
     try:
-        parts = write_parts(lake, read_file(item.path, reading), identity)
+        parts = write_parts(
+            lake, chain.from_iterable(read_file(p, reading) for p in paths), identity
+        )
     except ReadError as error:
-        return Problem.unreadable(str(item.path), str(error))
-    read = {"formats": sorted(reading.formats), "parts": parts, "problems": reading.problems}
-    entry = Entry.model_validate(place | read | {"content": content, "parsing": item.parsing_id})
-    return entry, grew
+        return Problem.unreadable(entry.location, str(error))
+    held = {
+        "content": content,
+        "parts": parts,
+        "problems": tuple(reading.problems),
+        "used_path": reading.used_path,
+    }
+    return entry.model_copy(update=held), grew
 
 
 def _digest(path: Path, size: int) -> str:
@@ -162,3 +254,8 @@ def _digest(path: Path, size: int) -> str:
             digest.update(block)
             size -= len(block)
     return digest.hexdigest()
+
+
+def _text(path: Path) -> str:
+    """A name that is not UTF-8 cannot be stored. Mangled, it is reported as a file not found."""
+    return str(path).encode(errors="replace").decode()

@@ -34,7 +34,7 @@ class Part(BaseModel, frozen=True):
 
 
 class Entry(BaseModel, frozen=True):
-    """One version of one input file. `path` is relative to its source, which may be moved.
+    """One version of one file or live page. `path` is relative to its source, which may be moved.
 
     An entry stops being `current` when other content takes its path.
     """
@@ -43,10 +43,10 @@ class Entry(BaseModel, frozen=True):
     path: str
     location: str
     stat: tuple[int, ...]
-    content: str
     parsing: str
-    formats: tuple[str, ...]
-    parts: tuple[Part, ...]
+    content: str = ""
+    used_path: bool = False
+    parts: tuple[Part, ...] = ()
     problems: tuple[Problem, ...] = ()
     current: bool = True
 

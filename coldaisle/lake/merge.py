@@ -13,7 +13,7 @@ _PROGRESS = ("elapsed_s", "cpu_s", "mem_peak_bytes", "reported_energy_j", "exit_
 
 def merge_readings(table: Table, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     rows = pl.concat(frames, how="diagonal_relaxed")
-    if _keys_differ(rows):
+    if _keys_differ(rows.select(table.key)):
         return rows
     merged = _first_known(without_summaries(rows), table.key)
     return with_summaries(merged).sort(table.key)
@@ -54,6 +54,10 @@ def merge_jobs(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         ),
         attempt,
     )
+    # A record of an array's waiting tasks is out of date once the first of them has its own.
+    first_task = pl.col("job_id").str.replace(r"_\[(\d+).*", "_${1}")
+    begun = pl.struct(first_task, submit).is_in(pl.struct("job_id", submit).implode())
+    jobs = jobs.filter(~(pl.col("unfinished") & (first_task != pl.col("job_id")) & begun))
     jobs = jobs.sort("job_id", pl.coalesce(start, submit), submit)
     return JOBS.conform(jobs.with_columns(attempt=pl.int_range(1, pl.len() + 1).over("job_id")))
 
@@ -62,7 +66,7 @@ def _first_known(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     return rows.group_by(key, maintain_order=True).agg(pl.all().first(ignore_nulls=True))
 
 
-def _keys_differ(readings: pl.DataFrame) -> bool:
+def _keys_differ(keys: pl.DataFrame) -> bool:
     """A quick test: a collision of hashes only costs a merge that changes nothing."""
-    hashes = readings.select("time", "node").hash_rows().sort()
+    hashes = keys.hash_rows().sort()
     return not (hashes == hashes.shift()).any()

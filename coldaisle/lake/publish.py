@@ -9,15 +9,16 @@ from functools import partial
 
 import polars as pl
 
+from coldaisle.readers.node_names import renames
 from coldaisle.readers.reading import Problem
 from coldaisle.settings import Settings, Source
-from coldaisle.tables import INVENTORY, JOBS, REJECTS, SWEEPS, Table
+from coldaisle.tables import INVENTORY, JOBS, REJECTS, SWEEPS, TELEMETRY, Table
 
 from .discovery import excluded
 from .fingerprint import fingerprint
 from .manifest import Entry, Manifest, Part
 from .merge import merge_inventory, merge_jobs, merge_readings, merge_sweeps
-from .store import Lake, scan_file
+from .store import Lake, nodes_in, scan_file
 
 _VERSION = 1
 _MERGES: dict[Table, Callable[[Sequence[pl.DataFrame]], pl.DataFrame]] = {
@@ -30,8 +31,25 @@ _MERGES: dict[Table, Callable[[Sequence[pl.DataFrame]], pl.DataFrame]] = {
 
 @dataclass(frozen=True)
 class _Piece:
+    """A part, and what is applied to it when it is published."""
+
     part: Part
-    clock_offset: timedelta
+    location: str = ""
+    clock_offset: timedelta = timedelta()
+    renames: tuple[tuple[str, str], ...] = ()
+
+    def scan(self, lake: Lake) -> pl.LazyFrame:
+        rows = scan_file(self.part.path(lake))
+        if self.location:
+            rows = rows.with_columns(source=pl.lit(self.location) + pl.col("source"))
+        if self.clock_offset:
+            rows = rows.with_columns(pl.col("time") - self.clock_offset)
+        if self.renames and self.part.table == JOBS.name:
+            renamed = pl.col("nodes").list.eval(pl.element().replace(dict(self.renames)))
+            return rows.with_columns(renamed.list.unique(maintain_order=True))
+        return (
+            rows.with_columns(pl.col("node").replace(dict(self.renames))) if self.renames else rows
+        )
 
 
 def admitted(manifest: Manifest, settings: Settings) -> Iterator[tuple[Source, Entry]]:
@@ -54,56 +72,84 @@ def problems(lake: Lake, settings: Settings) -> list[Problem]:
     ]
 
 
-def publish_table(lake: Lake, settings: Settings, table: Table) -> bool:
-    """Returns whether the table was stale."""
-    parts = [
-        (entry.location if table is REJECTS else "", part)
-        for _, entry in admitted(Manifest.load(lake), settings)
-        for part in entry.parts
-        if part.table == table.name
-    ]
-    stamp = fingerprint(_VERSION, list(table.schema), [(at, part.name) for at, part in parts])
-    if lake.fingerprint(table) == stamp:
-        return False
-    frames = [table.conform(scan_file(part.path(lake)).collect()) for _, part in parts]
-    if table is REJECTS:
-        frames = [
-            frame.with_columns(source=pl.lit(location) + pl.col("source"))
-            for (location, _), frame in zip(parts, frames, strict=True)
-        ]
-    lake.write(table, _MERGES[table]([table.empty(), *frames]), stamp)
-    return True
-
-
-def publish_days(
-    lake: Lake, settings: Settings, table: Table, executor: Executor, redo: Callable[[date], bool]
+def publish(
+    lake: Lake,
+    settings: Settings,
+    tables: Sequence[Table],
+    executor: Executor,
+    redo: Callable[[date], bool] = lambda day: False,
 ) -> int:
-    """Returns the number of days that were stale."""
-    pieces: dict[date, dict[_Piece, None]] = defaultdict(dict)
-    for source, entry in admitted(Manifest.load(lake), settings):
-        offset = timedelta(seconds=source.clock_offset_s)
-        for part in entry.parts:
-            if part.table == table.name and part.first and part.last:
-                for edge in (part.first, part.last):
-                    pieces[(edge - offset).date()][_Piece(part, offset)] = None
+    """Bring the tables up to date with the parts. Returns the number of files written."""
+    pieces = _pieces(lake, settings)
+    return sum(
+        _publish_days(lake, table, pieces[table.name], executor, redo)
+        if table.daily
+        else _publish_whole(lake, table, pieces[table.name])
+        for table in tables
+    )
+
+
+def _pieces(lake: Lake, settings: Settings) -> dict[str, list[_Piece]]:
+    parts = [
+        (source, entry, part, nodes_in(part.path(lake)))
+        for source, entry in admitted(Manifest.load(lake), settings)
+        for part in entry.parts
+    ]
+    inventories, jobs, sensors = (
+        {nodes for _, _, part, nodes in parts if part.table == table.name}
+        for table in (INVENTORY, JOBS, TELEMETRY)
+    )
+    new_names = renames(
+        inventories, set[str]().union(*jobs), set[str]().union(*sensors), settings.names
+    )
+    relevant = {
+        nodes: tuple((old, new_names[old]) for old in sorted(nodes & new_names.keys()))
+        for nodes in {p[3] for p in parts}
+    }
+    pieces: dict[str, dict[_Piece, None]] = defaultdict(dict)
+    for source, entry, part, nodes in parts:
+        location = entry.location if part.table == REJECTS.name else ""
+        offset = timedelta(seconds=source.clock_offset_s if part.day else 0)
+        pieces[part.table][_Piece(part, location, offset, relevant[nodes])] = None
+    return defaultdict(list, {table: list(distinct) for table, distinct in pieces.items()})
+
+
+def _publish_whole(lake: Lake, table: Table, pieces: list[_Piece]) -> int:
+    stamp = fingerprint(_VERSION, list(table.schema), pieces)
+    if lake.fingerprint(table) == stamp:
+        return 0
+    frames = map(table.conform, pl.collect_all(piece.scan(lake) for piece in pieces))
+    lake.write(table, _MERGES[table]([table.empty(), *frames]), stamp)
+    return 1
+
+
+def _publish_days(
+    lake: Lake, table: Table, pieces: list[_Piece], executor: Executor, redo: Callable[[date], bool]
+) -> int:
+    days: dict[date, list[_Piece]] = defaultdict(list)
+    for piece in pieces:
+        for day in {
+            (edge - piece.clock_offset).date()
+            for edge in (piece.part.first, piece.part.last)
+            if edge
+        }:
+            days[day].append(piece)
     stale = [
-        (day, list(of_day))
-        for day, of_day in pieces.items()
-        if redo(day) or lake.fingerprint(table, day) != _stamp(list(of_day))
+        (day, of_day)
+        for day, of_day in days.items()
+        if redo(day) or lake.fingerprint(table, day) != _stamp(of_day)
     ]
     list(executor.map(partial(_publish_day, lake, table), stale))
-    lake.keep_only(table, pieces)
+    lake.keep_only(table, days)
     return len(stale)
 
 
 def _as_is(pieces: list[_Piece]) -> bool:
-    return len(pieces) == 1 and not pieces[0].clock_offset
+    return pieces == [_Piece(pieces[0].part)]
 
 
 def _stamp(pieces: list[_Piece]) -> str:
-    if _as_is(pieces):
-        return pieces[0].part.name
-    return fingerprint(_VERSION, [(piece.part.name, piece.clock_offset) for piece in pieces])
+    return pieces[0].part.name if _as_is(pieces) else fingerprint(_VERSION, pieces)
 
 
 def _publish_day(lake: Lake, table: Table, task: tuple[date, list[_Piece]]) -> None:
@@ -112,10 +158,8 @@ def _publish_day(lake: Lake, table: Table, task: tuple[date, list[_Piece]]) -> N
         lake.link(pieces[0].part.path(lake), table, day)
         return
     frames = pl.collect_all(
-        scan_file(piece.part.path(lake))
-        .with_columns(pl.col("time") - piece.clock_offset)
-        .filter(pl.col("time").dt.date() == day)
-        for piece in pieces
+        piece.scan(lake).filter(pl.col("time").dt.date() == day) for piece in pieces
     )
-    rows = table.conform(merge_readings(table, frames))
-    lake.write_file(lake.path(table, day), rows, _stamp(pieces))
+    lake.write_file(
+        lake.path(table, day), table.conform(merge_readings(table, frames)), _stamp(pieces)
+    )

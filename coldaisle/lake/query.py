@@ -1,5 +1,6 @@
 """DuckDB over the lake: a view for every table and for every file in sql/."""
 
+import difflib
 import re
 from dataclasses import dataclass
 from functools import cache
@@ -50,7 +51,10 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
     import duckdb
 
     text = text.strip()
-    if text in TABLES or text in named_queries():
+    if re.fullmatch(r"\w+", text):
+        close = difflib.get_close_matches(text.lower(), [*TABLES, *named_queries()], n=1)
+        if close and close[0] != text.lower():
+            raise UsageError(f"There is no table or query {text}. Did you mean {close[0]}?")
         text = f"FROM {text}"
     # Binding a view reads its files' footers, so only those that the query may need are made.
     wanted = (
@@ -66,9 +70,28 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
                     db.register(table, TABLES[table].empty().to_arrow())
             for view in _views(lake, wanted):
                 db.execute(view)
-            return pl.DataFrame(db.sql(text).pl())
+            return _as_frame(db.sql(text))
         except duckdb.Error as error:
             raise UsageError(f"{error}\n`coldaisle query` lists the tables and queries.") from None
+
+
+def _as_frame(result: "duckdb.DuckDBPyRelation") -> pl.DataFrame:
+    """Intervals become seconds, infinite times null, and other types that Polars lacks text."""
+
+    def portable(number: int, name: str, kind: str) -> str:
+        value = f"#{number}"
+        if kind == "INTERVAL":
+            value = f"epoch({value})"
+        elif kind == "DATE" or (kind.startswith("TIMESTAMP") and "[" not in kind):
+            value = f"if(isfinite({value}), {value}, NULL)"
+        elif re.search(r"\b(INTERVAL|UNION|BIT|BLOB|BIGNUM|VARIANT|UUID|TIME WITH)\b", kind):
+            value += "::VARCHAR"
+        return '{} AS "{}"'.format(value, name.replace('"', '""'))
+
+    columns = enumerate(zip(result.columns, map(str, result.types), strict=True), 1)
+    return pl.DataFrame(
+        result.project(", ".join(portable(n, *column) for n, column in columns)).pl()
+    )
 
 
 def _only_reads(db: "duckdb.DuckDBPyConnection", text: str) -> bool:

@@ -1,7 +1,9 @@
 """The published tables: plain Parquet, each file carrying its fingerprint in its footer."""
 
+import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ from .fingerprint import fingerprint
 
 FORMAT_VERSION = 1
 _FILE = "data.parquet"
-_STAMP, _ROWS = "coldaisle.fingerprint", "coldaisle.rows"
+_STAMP, _ROWS, _NODES = "coldaisle.fingerprint", "coldaisle.rows", "coldaisle.nodes"
 # Hive's name for a null partition. It holds a zero-row file while a daily table has no days,
 # because most tools refuse a glob that matches nothing.
 _NO_DAY = "day=__HIVE_DEFAULT_PARTITION__"
@@ -114,14 +116,14 @@ class Lake:
             rows = rows.sort(table.key)
         self.write_file(self.path(table, day), rows, stamp)
 
-    def write_file(self, path: Path, rows: pl.DataFrame, stamp: str) -> None:
+    def write_file(
+        self, path: Path, rows: pl.DataFrame, stamp: str, nodes: Iterable[str] = ()
+    ) -> None:
+        footer = {_STAMP: stamp, _ROWS: str(len(rows)), _NODES: json.dumps(sorted(nodes))}
         # Snappy files are larger than zstd's, but take half the time to write and to read.
         with replacing(path, self.scratch) as temporary:
             rows.write_parquet(
-                temporary,
-                compression="snappy",
-                row_group_size=2**17,
-                metadata={_STAMP: stamp, _ROWS: str(len(rows))},
+                temporary, compression="snappy", row_group_size=2**17, metadata=footer
             )
 
     def link(self, source: Path, table: Table, day: date) -> None:
@@ -151,6 +153,16 @@ def scan_file(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
 
 
+def nodes_in(path: Path) -> frozenset[str]:
+    """The nodes that the file was written with, without reading its rows."""
+    return _names(_footer(str(path)).get(_NODES, "[]"))
+
+
+@lru_cache(maxsize=2**10)
+def _names(listed: str) -> frozenset[str]:
+    return frozenset(json.loads(listed))
+
+
 def _footer(file: str) -> Mapping[str, str]:
     try:
         stat = os.stat(file)  # noqa: PTH116
@@ -163,4 +175,4 @@ def _footer(file: str) -> Mapping[str, str]:
 def _read_footer(file: str, *version: int) -> Mapping[str, str]:
     with Path(file).open("rb") as stream:
         footer = pl.read_parquet_metadata(stream)
-    return {key: footer[key] for key in (_STAMP, _ROWS) if key in footer}
+    return {key: sys.intern(footer[key]) for key in (_STAMP, _ROWS, _NODES) if key in footer}

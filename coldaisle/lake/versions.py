@@ -9,7 +9,6 @@ from datetime import date
 
 import polars as pl
 
-from coldaisle.readers import depends_on_name
 from coldaisle.tables import INVENTORY, JOBS, REJECTS, SWEEPS, TABLES
 
 from .manifest import Entry, Part
@@ -47,7 +46,7 @@ def drop_redundant(
     """Forget rotated files whose rows were just read under another name, compressed or not."""
     for source in {entry.source for entry in new}:
         arrived = [entry for entry in new if entry.source == source]
-        contents = {entry.content for entry in arrived if not depends_on_name(entry.formats)}
+        contents = {entry.content for entry in arrived if not entry.used_path}
         newer = _by_table_and_day(arrived)
         for place, entries in versions.items():
             if place[0] != source:

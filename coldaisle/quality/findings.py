@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import polars as pl
 
 from coldaisle.tables import FINDINGS
+from coldaisle.tables.places import suggested_pattern
 
 # For each table, the input that it cannot do without.
 NEEDS = {
@@ -51,22 +52,29 @@ def missing_inputs(counts: Mapping[str, int]) -> pl.DataFrame:
     )
 
 
-def uncorrected_heat(thermal: pl.DataFrame) -> pl.DataFrame:
-    """Groups of nodes for which only the inlet can be judged."""
-    groups = thermal.group_by("peers").agg(value=pl.len(), judged=pl.col("evidence_h").sum() > 0)
+def unjudged_nodes(thermal: pl.DataFrame) -> pl.DataFrame:
+    """Per group of peers, the nodes for which at most the inlet can be judged."""
+    groups = thermal.filter(evidence_h=0).group_by("peers").agg(pl.min("node"), value=pl.len())
     message = pl.format(
-        "Heat at equal load is unknown for {} nodes of the group '{}'. It needs CPU or exhaust"
-        " temperature, with power or CPU use, from at least three of them.",
-        "value",
+        "Nodes of the group '{}' whose heat at equal load is unknown: {}, such as {}. It needs CPU"
+        " or exhaust temperature and power (or, in a group without power, CPU use), from three"
+        " nodes at a like load.",
         "peers",
+        "value",
+        "node",
     )
-    return finding(
-        "missing_input",
-        "info",
-        groups.filter(~pl.col("judged")),
-        subject=pl.lit("node_thermal"),
-        message=message,
+    return finding("missing_input", "info", groups, subject=pl.lit("node_thermal"), message=message)
+
+
+def name_pattern(nodes: pl.DataFrame) -> pl.DataFrame:
+    """An offer to read racks and slots from the names, where nothing else gives them."""
+    pattern = None if nodes["rack"].count() else suggested_pattern(nodes["node"].to_list())
+    message = (
+        f"No racks are known. If the numbers in names such as {nodes['node'].min()!s} are rack and"
+        f" slot, set pattern = '{pattern}' under [names]."
     )
+    rows = [{"subject": "nodes", "message": message}] if pattern else []
+    return finding("name_pattern", "info", pl.DataFrame(rows, FINDINGS.schema))
 
 
 def rejected_rows(rejects: pl.DataFrame) -> pl.DataFrame:
@@ -120,7 +128,8 @@ def unmatched_nodes(
         if missing and len(names[lacks]):
             message = (
                 f"Nodes that are in {has} but not in {lacks}: {len(missing)}, such as"
-                f" {', '.join(missing[:5])}."
+                f" {', '.join(missing[:5])}. If they go by other names there, list them in"
+                " `aliases` under [names]."
             )
             rows.append({"subject": has, "value": len(missing), "message": message})
     return finding("unmatched_nodes", "warning", pl.DataFrame(rows, FINDINGS.schema))

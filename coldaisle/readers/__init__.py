@@ -1,26 +1,47 @@
 """Readers: each turns one format into rows and rejects. `FORMATS` lists them."""
 
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path, PurePath
 from types import ModuleType
 
 import polars as pl
 
 from coldaisle.errors import ReadError
 
-from . import inventory, job_table, sacct, sweeps, telemetry
+from . import (
+    grafana,
+    inventory,
+    ipmi,
+    job_table,
+    line_protocol,
+    long_table,
+    lsf,
+    pbs,
+    prometheus_json,
+    redfish,
+    sacct,
+    sacct_json,
+    scontrol,
+    sweeps,
+    telemetry,
+)
 from .files import DamagedError, Document, documents
+from .long_rows import buffered_rows
 from .reading import Problem, Reading, Rows
-from .sacct_layout import find_layout
 from .sheets import blocks, find_header
+from .vocabulary import UNKNOWN, Sensor
 
 # Raise this when a reader would give other rows for the same file, so that files are read again.
 READER_VERSION = 1
+
+# Looks at a document's head. If the document is of its format, it returns the rows, still unread.
+Opener = Callable[[Document, Reading], Iterator[Rows] | None]
 
 _DAMAGE = (
     OSError,
@@ -30,39 +51,39 @@ _DAMAGE = (
     zipfile.BadZipFile,
     tarfile.TarError,
     NotImplementedError,
+    pl.exceptions.ComputeError,
 )
 
 
-@dataclass(frozen=True)
-class Format:
-    """`open` looks at a document's head, and returns its rows, unread, if it is of this format."""
+def _sheet(reader: ModuleType) -> Opener:
+    """For a module with `is_header` and `read`, whose format is a table of named columns."""
 
-    name: str
-    open: Callable[[Document, Reading], Iterator[Rows] | None]
-    uses_file_name: bool = False
-
-
-def _sheet(name: str, reader: ModuleType) -> Format:
     def open_sheet(document: Document, reading: Reading) -> Iterator[Rows] | None:
-        header = find_header(document, reader.is_header)
-        return reader.read(blocks(document, header, reader.is_header), reading) if header else None
+        is_header = partial(reader.is_header, reading=reading)
+        header = find_header(document, is_header)
+        return reader.read(blocks(document, header, is_header), reading) if header else None
 
-    return Format(name, open_sheet)
-
-
-def _open_sacct(document: Document, reading: Reading) -> Iterator[Rows] | None:
-    layout = find_layout(document, reading)
-    return sacct.read(document, layout, reading) if layout else None
+    return open_sheet
 
 
 # The first that recognises a document reads it, so the more particular come first.
-FORMATS = (
-    Format("sacct", _open_sacct),
-    _sheet("sweeps", sweeps),
-    _sheet("job table", job_table),
-    _sheet("telemetry table", telemetry),
-    _sheet("inventory", inventory),
-)
+FORMATS: dict[str, Opener] = {
+    "Prometheus JSON": prometheus_json.open_json,
+    "sacct JSON": sacct_json.open_json,
+    "Redfish JSON": redfish.open_json,
+    "LSF accounting": lsf.open_log,
+    "PBS accounting": pbs.open_log,
+    "scontrol nodes": scontrol.open_text,
+    "sacct": sacct.open_text,
+    "IPMI text": ipmi.open_text,
+    "InfluxDB line protocol": line_protocol.open_lines,
+    "sweeps": _sheet(sweeps),
+    "job table": _sheet(job_table),
+    "long telemetry table": _sheet(long_table),
+    "Grafana export": _sheet(grafana),
+    "telemetry table": _sheet(telemetry),
+    "inventory": _sheet(inventory),
+}
 
 
 def read_file(path: Path, reading: Reading) -> Iterator[Rows]:
@@ -71,55 +92,77 @@ def read_file(path: Path, reading: Reading) -> Iterator[Rows]:
     Raises ReadError if the file is damaged; what was yielded must then be discarded.
     """
     try:
-        for document in documents(path):
-            reading.member = document.member
-            try:
-                yield from _open(document, reading)
-            except DamagedError:
-                raise
-            except ReadError as error:
-                reading.problems.append(Problem.unreadable(document.member, str(error)))
-    except (*_DAMAGE, pl.exceptions.ComputeError) as error:
+        for document in _documents(path, reading):
+            yield from _noting_errors(_rows(document, reading), reading)
+        reading.member = ""
+        yield from _noting_errors(buffered_rows(reading), reading)
+    except _DAMAGE as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise DamagedError(
             f"It is damaged or incomplete ({cause}). Copy it again, or list it in the source's"
             " `exclude`."
         ) from error
+    unknown = [name for (name, _), sensor in reading.sensors.items() if sensor is UNKNOWN]
+    if (
+        unknown
+        and not reading.problems
+        and not any(isinstance(s, Sensor) for s in reading.sensors.values())
+    ):
+        listed = ", ".join(map(repr, unknown[:6]))
+        reading.warn(
+            "unknown_sensors",
+            f"No sensor in it is known ({listed}). Name them under [sensors] in coldaisle.toml, or"
+            " list it in `exclude`.",
+        )
 
 
 def detect(path: Path, reading: Reading) -> str | None:
     """The format of the file, or of the first member that has one, judged by its head."""
     try:
-        for document in documents(path):
-            for candidate in FORMATS:
-                if candidate.open(document, reading):
-                    return candidate.name
-    except (*_DAMAGE, pl.exceptions.ComputeError, ReadError):
-        pass
-    return None
+        found = (
+            name
+            for document in _documents(path, reading)
+            for name, opener in FORMATS.items()
+            if opener(document, reading)
+        )
+        return next(found, None)
+    except (*_DAMAGE, ReadError):
+        return None
 
 
-def depends_on_name(formats: Iterable[str]) -> bool:
-    """Whether the same bytes could give other rows under another name."""
-    return any(candidate.uses_file_name for candidate in FORMATS if candidate.name in formats)
+def _documents(path: Path, reading: Reading) -> Iterator[Document]:
+    reading.modified = path.stat().st_mtime
+    for document in documents(path):
+        reading.member, reading.path = document.member, PurePath(f"{path}{document.member}")
+        yield document
 
 
-def _open(document: Document, reading: Reading) -> Iterator[Rows]:
-    if not any(line.strip() for line in document.first_lines):
-        return iter(())
-    for candidate in FORMATS:
-        if rows := candidate.open(document, reading):
-            reading.formats.add(candidate.name)
-            return rows
-    first = next(line for line in document.first_lines if line.strip())
-    mend = "Telemetry needs a header with time and node; see docs/inputs.md for the other formats."
-    if first.count("|") > 3:
+def _noting_errors(rows: Iterator[Rows], reading: Reading) -> Iterator[Rows]:
+    try:
+        yield from rows
+    except DamagedError:
+        raise
+    except ReadError as error:
+        reading.problems.append(Problem.unreadable(reading.member, str(error)))
+
+
+def _rows(document: Document, reading: Reading) -> Iterator[Rows]:
+    if document.is_blank():
+        return
+    for name, opener in FORMATS.items():
+        if rows := opener(document, reading):
+            reading.formats.add(name)
+            yield from rows
+            return
+    first = next((line for line in document.first_lines if line.strip()), "")
+    mend = "Tables need a header; docs/inputs.md lists the formats."
+    if first.count("|") > 3 or re.match(r"\d+[^\w\s.,:;/-]", first):
         mend = (
             "If it is sacct output with no header, list its fields in the source's `sacct_fields`."
         )
+    reading.used_path = True
     reading.warn(
         "unknown_format",
         f"Its format is not recognised; it starts {first[:60]!r}. {mend} If it is not data, list it"
         " in the source's `exclude`.",
     )
-    return iter(())

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import polars as pl
 
 from .reading import Reading
-from .sheets import Block, squash
+from .sheets import Block
+from .vocabulary import squash
 
 NODE_NAMES = "node nodename host hostname server nodeid machine instance"
 

@@ -6,6 +6,7 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
@@ -53,13 +54,16 @@ codecs.register_error("coldaisle", _as_windows_1252)
 
 @dataclass
 class _Budget:
-    """How much more a file may expand to."""
+    """What has been unpacked from a file, against how much of the file has been read."""
 
-    bytes_left: int
+    file: IO[bytes]
+    spent: int = 0
 
     def spend(self, count: int) -> None:
-        self.bytes_left -= count
-        if self.bytes_left < 0:
+        self.spent += count
+        if self.spent > max(
+            limits.EXPANSION_RATIO * self.file.tell(), limits.EXPANSION_FLOOR_BYTES
+        ):
             raise DamagedError(
                 f"It expands to over {limits.EXPANSION_RATIO} times its size, the limit. "
                 "If it is really data, unpack it first."
@@ -69,8 +73,7 @@ class _Budget:
 class Document(io.RawIOBase):
     """One file or archive member, which can be peeked at and then read once."""
 
-    def __init__(self, name: str, member: str, stream: IO[bytes], budget: _Budget | None) -> None:
-        self.name = name
+    def __init__(self, member: str, stream: IO[bytes], budget: _Budget | None) -> None:
         self.member = member
         self._stream = stream
         self._budget = budget
@@ -79,16 +82,26 @@ class Document(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int = -1) -> bytes:
-        if size < 0:
-            return b"".join(iter(lambda: self.read(CHUNK_BYTES), b""))
+    def read(self, size: int = sys.maxsize) -> bytes:
         data, self._unread = self._unread[:size], self._unread[size:]
-        return data + self._pull(size - len(data)) if len(data) < size else data
+        blocks = [data] if data else []
+        size -= len(data)
+        while size and (block := self._pull(min(size, CHUNK_BYTES))):
+            blocks.append(block)
+            size -= len(block)
+        return b"".join(blocks)
 
-    @cached_property
-    def whole(self) -> bytes:
-        """For formats that cannot be streamed."""
-        return self.read()
+    def seekable_source(self) -> IO[bytes]:
+        """The whole document, for formats that cannot be streamed. It is not read otherwise."""
+        if self._budget and not isinstance(self._stream, io.BytesIO):
+            self._stream = io.BytesIO(self.read())
+        self._stream.seek(0)
+        return self._stream
+
+    def is_blank(self) -> bool:
+        if self.head.decode(self.encoding, "coldaisle").strip("\0 \t\r\n"):
+            return False
+        return len(self.head) < _HEAD_BYTES
 
     @cached_property
     def encoding(self) -> str:
@@ -129,6 +142,11 @@ class Document(io.RawIOBase):
         """Batches of the columns `line` and `text`."""
         return (numbered_lines(first, chunk) for first, chunk in self.chunks())
 
+    def each_line(self) -> Iterator[tuple[int, str]]:
+        for first, chunk in self.chunks():
+            lines = chunk.decode().removesuffix("\n").split("\n")
+            yield from enumerate((line.rstrip("\r") for line in lines), first)
+
     def _utf8(self) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self.encoding)("coldaisle")
         only_cr = b"\n" not in self.head and b"\r" in self.head
@@ -139,7 +157,9 @@ class Document(io.RawIOBase):
             return data.replace(b"\r", b"\n") if only_cr else data
 
         # The head goes by itself: a header's degree sign would send a whole chunk to the decoder.
-        yield decoded(self.read(_HEAD_BYTES)) + decoded(self.read(CHUNK_BYTES))
+        yield decoded(self.read(_HEAD_BYTES)) + decoded(
+            self.read(max(CHUNK_BYTES - _HEAD_BYTES, 0))
+        )
         while data := self.read(CHUNK_BYTES):
             yield decoded(data)
         yield decoder.decode(b"", final=True).encode()
@@ -154,8 +174,7 @@ class Document(io.RawIOBase):
 def documents(path: Path) -> Iterator[Document]:
     """The file itself, or each member of an archive, with any compression undone."""
     with path.open("rb") as file:
-        size = max(limits.EXPANSION_RATIO * path.stat().st_size, limits.EXPANSION_FLOOR_BYTES)
-        yield from _unpacked(Document(path.name, "", file, None), _Budget(size), 0)
+        yield from _unpacked(Document("", file, None), _Budget(file), 0)
 
 
 def numbered_lines(first: int, chunk: bytes) -> pl.DataFrame:
@@ -177,9 +196,8 @@ def _unpacked(document: Document, budget: _Budget, depth: int) -> Iterator[Docum
     for member, stream in contents:
         path = PurePosixPath(member)
         if not (path.name.startswith(".") or "__MACOSX" in path.parts):
-            name = path.name or document.name
             where = f"{document.member}/{path}" if member else document.member
-            yield from _unpacked(Document(name, where, stream, budget), budget, depth + 1)
+            yield from _unpacked(Document(where, stream, budget), budget, depth + 1)
 
 
 def _contents(document: Document) -> Iterator[tuple[str, IO[bytes]]] | None:
@@ -188,12 +206,14 @@ def _contents(document: Document) -> Iterator[tuple[str, IO[bytes]]] | None:
         if document.head.startswith(magic):
             return iter([("", decompress(stream))])
     if document.head.startswith(b"PK\x03\x04"):
-        return _zip_members(io.BytesIO(document.whole))
+        return _zip_members(io.BytesIO(document.read()))
     return _tar_members(stream) if document.head[257:262] == b"ustar" else None
 
 
 def _zip_members(source: IO[bytes]) -> Iterator[tuple[str, IO[bytes]]]:
     with zipfile.ZipFile(source) as archive:
+        source.seek(0, io.SEEK_END)
+        _Budget(source).spend(sum(member.file_size for member in archive.infolist()))
         if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
             raise DamagedError("It is an office document. Save the sheet as CSV.")
         for member in archive.infolist():

@@ -27,7 +27,7 @@ _TIMES = {"in_service_from": "", "in_service_until": ""}
 _COLUMNS = _TEXTS | _NUMBERS | _TIMES
 
 
-def is_header(names: Sequence[str]) -> bool:
+def is_header(names: Sequence[str], reading: Reading) -> bool:
     found = locate(names, _COLUMNS)
     return "node" in found and len(found) > 1
 
@@ -71,4 +71,12 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
             )
         )
         yield reading.rejects(block.rejected(nodes.drop_nulls("reason")))
-        yield INVENTORY, INVENTORY.conform(nodes.filter(pl.col("reason").is_null()).explode("node"))
+        nodes = INVENTORY.conform(nodes.filter(pl.col("reason").is_null()).explode("node"))
+        differ = pl.any_horizontal(pl.exclude("node").drop_nulls().n_unique().over("node") > 1)
+        if len(twice := nodes.filter(differ)):
+            reading.warn(
+                "listed_twice",
+                f"It gives {twice['node'][0]} twice with differing values. The first is used;"
+                " remove one.",
+            )
+        yield INVENTORY, nodes

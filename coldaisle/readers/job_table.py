@@ -47,7 +47,7 @@ _NUMBERS = {
 _COLUMNS = _TEXTS | _TIMES | _DURATIONS | _NUMBERS
 
 
-def is_header(names: Sequence[str]) -> bool:
+def is_header(names: Sequence[str], reading: Reading) -> bool:
     found = locate(names, _COLUMNS)
     return "job_id" in found and bool(found.keys() & _TIMES.keys())
 

@@ -3,6 +3,8 @@
 LINE_BYTES = 16 * 2**20
 COLUMNS = 100_000
 HOSTS_PER_JOB = 200_000
+JSON_DEPTH = 500
+JSON_BYTES = 2 * 2**30
 ARCHIVE_DEPTH = 4
 # Compressed input may grow by this ratio, or to the floor, whichever is more.
 EXPANSION_RATIO = 500

@@ -12,7 +12,7 @@ from .files import Document
 from .hostlists import expand_column
 from .job_values import positive, scaled, seconds
 from .reading import Reading, Rows
-from .sacct_layout import Layout, records
+from .sacct_layout import Layout, find_layout, records
 from .times import Clock
 
 _USED = {
@@ -26,7 +26,12 @@ _PER_CPU_FLAG_MB = 2**31
 _MB = 2**20
 
 
-def read(document: Document, layout: Layout, reading: Reading) -> Iterator[Rows]:
+def open_text(document: Document, reading: Reading) -> Iterator[Rows] | None:
+    layout = find_layout(document, reading)
+    return _read(document, layout, reading) if layout else None
+
+
+def _read(document: Document, layout: Layout, reading: Reading) -> Iterator[Rows]:
     if not {"submit", "start", "end"} & set(layout.fields):
         raise ReadError(
             "This sacct output has no times. Add Submit, Start and End to its --format."
@@ -45,10 +50,10 @@ def read(document: Document, layout: Layout, reading: Reading) -> Iterator[Rows]
         is_step = pl.col("job_id").str.contains(".", literal=True)
         steps.append(_steps(rows.filter(is_step)))
         jobs.append(_jobs(rows.filter(~is_step), clock, cut=bool(layout.spans)))
-    yield from assembled(pl.concat(jobs), pl.concat(steps), reading)
+    yield from _assembled(pl.concat(jobs), pl.concat(steps), reading)
 
 
-def assembled(jobs: pl.DataFrame, steps: pl.DataFrame, reading: Reading) -> Iterator[Rows]:
+def _assembled(jobs: pl.DataFrame, steps: pl.DataFrame, reading: Reading) -> Iterator[Rows]:
     """Fold each step into the record of its job that stands nearest above it."""
     owners = jobs.select("job_id", "line", owner="line")
     steps = steps.join_asof(owners, on="line", by="job_id", check_sortedness=False)

@@ -27,6 +27,8 @@ _SHAPES = {
     "": "",
     ".*": f"[^{_SEP}\n]*",
 }
+# Columns that mark a job table of someone's own making.
+_FOREIGN = {"app", "cores", "cpus", "gpus", "nodes", "hosts", "queue", "username", "starttime"}
 _TELLTALE = {"jobname", "state", "nodelist", "elapsed", "elapsedraw", "submit", "start", "end"}
 
 
@@ -96,7 +98,7 @@ def records(document: Document, layout: Layout) -> Iterator[tuple[pl.DataFrame, 
 
 
 def _headed(line: str, number: int, below: str) -> Layout | None:
-    line = line.lstrip("\ufeff")
+    line = line.lstrip("\ufeff").replace('"', "")
     if re.fullmatch(r" *-+( +-+)+ *", below):
         spans = tuple(match.span() for match in re.finditer("-+", below))
         layout = Layout(tuple(line[a:b].strip().lower() for a, b in spans), "", number + 1, spans)
@@ -105,7 +107,7 @@ def _headed(line: str, number: int, below: str) -> Layout | None:
     else:
         return None
     fields = set(layout.fields)
-    is_sacct = fields & {"jobid", "jobidraw"} and fields & _TELLTALE
+    is_sacct = fields & {"jobid", "jobidraw"} and fields & _TELLTALE and not fields & _FOREIGN
     return layout if is_sacct and all(re.fullmatch("[a-z]*", field) for field in fields) else None
 
 
@@ -123,8 +125,13 @@ def _sections(lines: pl.DataFrame, layout: Layout) -> Iterator[tuple[int, int, L
 def _marked(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     text = pl.col("text")
     if layout.spans:
-        cells = (text.str.slice(a, b - a).str.strip_chars() for a, b in layout.spans)
-        record = pl.concat_str(cells, separator=_SEP)
+        columns = (text.str.slice(a, b - a).str.strip_chars() for a, b in layout.spans)
+        record = pl.concat_str(columns, separator=_SEP)
+    elif layout.delimiter in ",;\t":
+        # It may have been through a spreadsheet, which quotes.
+        cell = rf'(?:"((?:[^"]|"")*)"|([^{layout.delimiter}]*)){layout.delimiter}'
+        cells = (text + layout.delimiter).str.replace_all(cell, "${1}${2}" + _SEP)
+        record = cells.str.strip_suffix(_SEP).str.replace_all('""', '"', literal=True)
     else:
         record = text.str.strip_chars_end(" ").str.replace_all(layout.delimiter, _SEP, literal=True)
     return lines.with_columns(record=record).with_columns(

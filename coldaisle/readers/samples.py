@@ -1,10 +1,10 @@
 """From sensor readings in any layout to rows of `telemetry`, with impossible ones set aside."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from coldaisle.tables import BAD_READINGS, TELEMETRY
+from coldaisle.tables import BAD_READINGS, ROOM_READINGS, TELEMETRY
 from coldaisle.tables.members import with_summaries
 
 from .reading import Reading, Rows
@@ -33,30 +33,34 @@ def in_base_unit(values: pl.Series, suffixes: pl.Series | None, unit: Unit) -> p
 
 def telemetry_rows(
     keys: pl.DataFrame,
-    readings: Mapping[str, tuple[Sensor, pl.Series, pl.Series]],
+    readings: Iterable[tuple[str, Sensor, pl.Series, pl.Series]],
     reading: Reading,
 ) -> Iterator[Rows]:
-    """`keys` has time and node. Each reading has its values in the base unit, and its cells."""
+    """`keys` has time and node. A reading is a name, its sensor, values in its unit, and cells."""
     columns: dict[str, pl.Series] = {}
-    reported = pl.repeat(False, len(keys), eager=True)
-    for sensor, values, cells in sorted(readings.values(), key=lambda item: item[0].rank):
-        possible = values.is_between(*sensor.valid).fill_null(False)
-        if possible.sum() < len(cells) - cells.null_count():
+    of_node = of_room = pl.repeat(False, len(keys), eager=True)
+    for name, sensor, values, cells in sorted(readings, key=lambda item: item[1].rank):
+        reported = values.is_between(*sensor.valid).fill_null(False)
+        if reported.sum() < cells.count():
             texts = cells.cast(pl.String)
-            bad = ~possible & ~texts.str.contains(_NO_READING).fill_null(True)
+            bad = ~reported & ~texts.str.contains(_NO_READING).fill_null(True)
+            rows = keys.with_columns(sensor=pl.lit(sensor.column), text=texts.str.head(200))
+            yield BAD_READINGS, rows.filter(bad)
+            values, reported = values.set(~reported, None), reported | bad
+        if sensor.of_room:
+            of_room |= reported
+            names = {"sensor": pl.lit(name), "measure": pl.lit(sensor.column)}
             yield (
-                BAD_READINGS,
-                keys.with_columns(sensor=pl.lit(sensor.column), text=texts.str.head(200)).filter(
-                    bad
-                ),
+                ROOM_READINGS,
+                keys.select("time", place="node", value=values, **names).drop_nulls(),
             )
-            values, reported = values.set(~possible, None), reported | bad
-        reported |= possible
-        earlier = columns.get(sensor.column)
-        columns[sensor.column] = values if earlier is None else earlier.fill_null(values)
-    reading.counts["records without a reading"] += len(keys) - int(reported.sum())
+        else:
+            of_node |= reported
+            earlier = columns.get(sensor.column)
+            columns[sensor.column] = values if earlier is None else earlier.fill_null(values)
+    reading.counts["records without a reading"] += len(keys) - int((of_node | of_room).sum())
     rows = keys.with_columns(**columns)
-    yield TELEMETRY, with_summaries(rows if reported.all() else rows.filter(reported))
+    yield TELEMETRY, with_summaries(rows if of_node.all() else rows.filter(of_node))
 
 
 def _converted(values: pl.Series, unit: Unit) -> pl.Series:

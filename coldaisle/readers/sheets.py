@@ -53,15 +53,10 @@ class Header:
     names: Sequence[str]
 
 
-def squash(name: str) -> str:
-    """A name without its case and punctuation, so that `Job ID` is `job_id`."""
-    return re.sub(r"[\W_]", "", name.casefold())
-
-
 def find_header(document: Document, is_header: IsHeader) -> Header | None:
     """The first line that passes for a header. Anything above it is a title."""
     if document.head.startswith(b"PAR1"):
-        names = list(pl.read_parquet_schema(document.whole))
+        names = list(pl.read_parquet_schema(document.seekable_source()))
         return Header(0, "", names) if is_header(names) else None
     for number, line in enumerate(document.first_lines[:50], 1):
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
@@ -116,7 +111,7 @@ def _sections(
 ) -> Iterator[Block]:
     """One block for each header in the chunk. Blank lines and comments are not records."""
     lines = numbered_lines(first, chunk)
-    leaders = lines["text"].str.splitn(delimiter, 2).struct[0]
+    leaders = lines["text"].str.strip_chars_start(delimiter).str.splitn(delimiter, 2).struct[0]
     starts = [(0, names)]
     for line, text in lines.filter(_like_header(leaders, names)).iter_rows():
         if is_header(candidate := _names(text, delimiter)):
@@ -211,7 +206,7 @@ def _quoted(fields: Sequence[str], delimiter: str) -> str:
 
 def _parquet_blocks(document: Document, names: Sequence[str]) -> Iterator[Block]:
     first = 1
-    for rows in pl.scan_parquet(document.whole).collect_batches(chunk_size=2**20):
+    for rows in pl.scan_parquet(document.seekable_source()).collect_batches(chunk_size=2**20):
         cells = rows.rename({name: str(index) for index, name in enumerate(names)})
         line = pl.int_range(first, first + len(rows), eager=True).alias("line")
         first += len(rows)

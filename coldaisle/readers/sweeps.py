@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import polars as pl
 
-from coldaisle.tables import KNOBS, SWEEPS
+from coldaisle.tables import SWEEPS
 
 from .columns import is_absent, locate, note_columns, text, totals_row
 from .numbers import plain_numbers
@@ -12,12 +12,20 @@ from .reading import Reading, Rows, first_reason
 from .sheets import Block
 
 _TEXTS = {"app": "application", "app_family": "", "node_type": ""}
-_RESULTS = {"time_s": "", "energy_j": ""}
-_NUMBERS = _RESULTS | {knob.name: "" for knob in KNOBS}
+_RESULTS = {"time_s": "runtimes", "energy_j": ""}
+_KNOBS = {
+    "threads": "nthreads numthreads cores ranks",
+    "freq_mhz": "frequencymhz freqghz frequencyghz",
+    "mem_freq_mhz": "",
+    "power_cap_w": "powercap powerlimitw",
+}
+_NUMBERS = _RESULTS | _KNOBS
+# Repeats that differ by more than this are likely to be different settings.
+_REPEATS_RATIO = 1.5
 _COLUMNS = _TEXTS | _NUMBERS | {"run": ""}
 
 
-def is_header(names: Sequence[str]) -> bool:
+def is_header(names: Sequence[str], reading: Reading) -> bool:
     return {"app", *_RESULTS} <= locate(names, _COLUMNS).keys()
 
 
@@ -57,7 +65,17 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
             )
         )
         yield reading.rejects(block.rejected(runs.drop_nulls("reason")))
-        yield SWEEPS, SWEEPS.conform(runs.filter(pl.col("reason").is_null()))
+        if "freq_mhz" in at and "ghz" in block.names[int(at["freq_mhz"])].lower():
+            runs = runs.with_columns((pl.col("freq_mhz") * 1000).round(6))
+        runs = SWEEPS.conform(runs.filter(pl.col("reason").is_null()))
+        spread = (pl.max("time_s") / pl.min("time_s")).over(SWEEPS.key)
+        if len(unlike := runs.filter(spread > _REPEATS_RATIO)):
+            reading.warn(
+                "unlike_repeats",
+                f"Runs of {unlike['app'][0]} at one setting differ widely, and are averaged. If"
+                f" they are different settings, name the column one of {', '.join(_KNOBS)}.",
+            )
+        yield SWEEPS, runs
 
 
 def _counters(positions: dict[str, str]) -> pl.Expr:

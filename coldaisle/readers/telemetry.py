@@ -10,78 +10,75 @@ from coldaisle.errors import ReadError
 
 from .columns import NODE_NAMES, locate, text
 from .numbers import numbers
+from .origin import time_of
 from .reading import Reading, Rows, first_reason
 from .samples import in_base_unit, telemetry_rows
-from .sheets import Block, squash
+from .sheets import Block
 from .times import Clock
 from .units import split_unit, unit_named
-from .vocabulary import Sensor, sensor_named
+from .vocabulary import Ignored, Sensor, sensor_named, squash
 
-KEYS = {
+_KEYS = {
     "time": "timestamp datetime ts epoch unixtime timestampmeasure timeutc timestamputc date",
     "node": NODE_NAMES,
 }
+_PLACE = {"place": "location room aisle unit"}
 
 
-def is_header(names: Sequence[str]) -> bool:
-    return len(locate_keys(names)) == len(KEYS) and len(names) > len(KEYS)
+def is_header(names: Sequence[str], reading: Reading) -> bool:
+    """A snapshot has no time, and a log of room sensors no node."""
+    keys = locate_keys(names)
+    if len(keys) == len(_KEYS):
+        return len(names) > len(keys)
+    sensors = (sensor_named(name, reading.parsing.sensors) for name in names[:100])
+    known = sum(isinstance(sensor, Sensor) for sensor in sensors)
+    return known > 0 if "time" in keys else keys == {"node": "0"} and is_confluent(["time", *names])
 
 
 def locate_keys(names: Sequence[str]) -> dict[str, str]:
-    return locate([split_unit(name)[0] for name in names], KEYS)
+    return locate([split_unit(name)[0] for name in names], _KEYS)
 
 
 def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
     clock = Clock(reading.parsing)
     for block in _with_units(blocks):
         keys = locate_keys(block.names)
-        sensors = _sensors(block.names, set(keys.values()), reading)
-        if is_confluent(block.names):
-            clock.unpadded_ms = True
-        node = text(block, keys["node"]).alias("node")
-        rows = sample_keys(block, keys["time"], node.to_frame(), clock)
-        values, suffixes = numbers(block, list(sensors), reading)
+        sensors = _sensors(block.names, keys, reading)
+        clock.unpadded_ms |= is_confluent(block.names)
+        rows = _keyed(block, keys, clock, reading)
         if str(len(block.names) - 1) in sensors:
             rows = rows.with_columns(pl.coalesce("reason", cut_short(block)))
-        good = rows["reason"].is_null()
-        yield reading.rejects(block.rejected(rows.filter(~good)))
-
-        def kept(column: pl.Series, good: pl.Series = good) -> pl.Series:
-            return column if good.all() else column.filter(good)
-
-        readings = {
-            at: (
+        yield reading.rejects(block.rejected(rows.drop_nulls("reason")))
+        if rows["reason"].count():
+            good = rows["reason"].is_null()
+            block, rows = replace(block, cells=block.cells.filter(good)), rows.filter(good)
+        values, suffixes = numbers(block, list(sensors), reading)
+        readings = [
+            (
+                block.names[int(at)],
                 sensor,
-                kept(in_base_unit(values[at], suffixes.get_column(at, default=None), sensor.unit)),
-                kept(block.cells[at]),
+                in_base_unit(values[at], suffixes.get_column(at, default=None), sensor.unit),
+                block.cells[at],
             )
             for at, sensor in sensors.items()
-        }
-        yield from telemetry_rows(pl.DataFrame([kept(rows["time"]), kept(node)]), readings, reading)
+        ]
+        yield from telemetry_rows(rows.select("time", "node"), readings, reading)
 
 
 def is_confluent(names: Sequence[str]) -> bool:
-    return list(names[:2]) == ["time", "node"] and any("(°C)" in name for name in names)
+    return list(names[:2]) == ["time", "node"] and any(
+        re.search(r"\((°C|W|RPM|kWh)\)$", name) for name in names
+    )
 
 
-def sample_keys(block: Block, position: str, series: pl.DataFrame, clock: Clock) -> pl.DataFrame:
-    """Each row's line and time, the columns of `series`, and the reason if it is a reject."""
-    cells = block.cells[position]
-    date = locate(block.names, {"date": "day"}).get("date", position)
-    if date != position and text(block, position).str.contains(r"^\d\d?:\d\d").any():
-        cells = text(block, date) + " " + text(block, position)
+def time_cells(block: Block, position: str, clock: Clock) -> pl.Series:
+    """The time column, joined to a date column if it holds only the time of day."""
     if "utc" in squash(block.names[int(position)]):
         clock.parsing = clock.parsing.model_copy(update={"timezone": "UTC"})
-    rows = series.with_columns(block.cells["line"], time=clock.in_file_order(cells, series))
-    checks = [
-        (
-            pl.col("time").is_null(),
-            f"the time is missing, unreadable or does not exist in {clock.parsing.timezone}",
-        )
-    ]
-    if "node" in series:
-        checks.append((pl.col("node").is_null(), "the node is missing"))
-    return rows.with_columns(first_reason(*checks))
+    date = locate(block.names, {"date": "day"}).get("date", position)
+    if date != position and text(block, position).str.contains(r"^\d\d?:\d\d").any():
+        return text(block, date) + " " + text(block, position)
+    return block.cells[position]
 
 
 def cut_short(block: Block) -> pl.Expr:
@@ -94,6 +91,23 @@ def cut_short(block: Block) -> pl.Expr:
             )
             return pl.when(pl.col("line") == block.cells["line"][-1]).then(reason)
     return pl.lit(None, pl.String)
+
+
+def _keyed(block: Block, keys: dict[str, str], clock: Clock, reading: Reading) -> pl.DataFrame:
+    """Each row's line, node and time, and the reason if it is a reject."""
+    node = keys.get("node") or locate(block.names, _PLACE).get("place")
+    rows = block.cells.select("line", node=text(block, node) if node else pl.lit("room"))
+    stamps = (
+        time_cells(block, keys["time"], clock)
+        if "time" in keys
+        else pl.repeat(time_of(reading), len(rows), eager=True)
+    )
+    return rows.with_columns(time=clock.in_file_order(stamps, rows.select("node"))).with_columns(
+        first_reason(
+            (pl.col("time").is_null(), reading.bad_time),
+            (pl.col("node").is_null(), "the node is missing"),
+        )
+    )
 
 
 def _with_units(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -112,17 +126,26 @@ def _with_units(blocks: Iterable[Block]) -> Iterator[Block]:
         yield replace(block, names=labels.get(names, names))
 
 
-def _sensors(names: Sequence[str], keys: set[str], reading: Reading) -> dict[str, Sensor]:
-    sensors = {}
-    for position, name in enumerate(names):
-        if str(position) not in keys and name:
-            sensor = sensor_named(name, reading.parsing.sensors)
-            reading.columns[name] = str(sensor)
-            if isinstance(sensor, Sensor):
-                sensors[str(position)] = sensor
+def _sensors(names: Sequence[str], keys: dict[str, str], reading: Reading) -> dict[str, Sensor]:
+    others = {
+        str(at): name for at, name in enumerate(names) if name and str(at) not in keys.values()
+    }
+    sensors = {
+        at: s for at, name in others.items() if isinstance(s := reading.sensor(name), Sensor)
+    }
     if not sensors:
-        others = ", ".join(repr(n) for at, n in enumerate(names[:8]) if str(at) not in keys)
+        listed = ", ".join(map(repr, list(others.values())[:6]))
         raise ReadError(
-            f"No column is a known sensor ({others}). Name them under [sensors] in coldaisle.toml."
+            f"No column is a known sensor ({listed}). Name them under [sensors] in coldaisle.toml."
         )
+    if "node" not in keys:
+        if not any(sensor.of_room for sensor in sensors.values()):
+            raise ReadError(
+                "It has nodes' sensors but does not name the nodes. Add a column `node`."
+            )
+        for at in [at for at, sensor in sensors.items() if not sensor.of_room]:
+            reading.sensors[others[at], ""] = Ignored(
+                "a node's sensor, in a file that names no node"
+            )
+            del sensors[at]
     return sensors

@@ -22,10 +22,12 @@ _SPELLINGS = {
     Unit("kwh", 1 / 3.6e6): "j joule joules",
     Unit("kwh", 1 / 3.6e3): "kj",
     Unit("rpm"): "rpm",
-    Unit("pct"): "% pct percent",
+    Unit("pct"): "% pct percent %rh rh",
     Unit("pct", 100): "ratio",
     Unit("cfm"): "cfm",
-    Unit("other"): "v volts a amps ampere amperes mhz ghz gb mb kb bytes discrete",
+    Unit(
+        "other"
+    ): "v volts a amps ampere amperes mhz ghz gb mb kb bytes discrete unspecified unspecif",
 }
 _UNITS = {word: unit for unit, words in _SPELLINGS.items() for word in words.split()}
 

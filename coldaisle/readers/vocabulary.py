@@ -5,12 +5,11 @@ import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
-from coldaisle.tables import TELEMETRY
+from coldaisle.tables.inputs import ROOM_MEASURES, sensor_column
 
-from .sheets import squash
 from .units import Unit, split_unit, unit_named
 
 
@@ -23,8 +22,12 @@ class Sensor:
     rank: int
 
     @property
+    def of_room(self) -> bool:
+        return any(measure.name == self.column for measure in ROOM_MEASURES)
+
+    @property
     def valid(self) -> tuple[float, float]:
-        declared = TELEMETRY.column(self.column)
+        declared = sensor_column(self.column)
         return (declared and declared.valid) or (-math.inf, math.inf)
 
     def __str__(self) -> str:
@@ -39,7 +42,13 @@ class Ignored:
         return f"ignored: {self.why}"
 
 
+_LONGEST_NAME = 200
 UNKNOWN = Ignored("not in the vocabulary; name it under [sensors] to read it")
+
+
+def squash(name: str) -> str:
+    """A name without its case and punctuation, so that `Job ID` is `job_id`."""
+    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def sensor_named(name: str, own: Mapping[str, str], unit: str = "") -> Sensor | Ignored:
@@ -55,11 +64,13 @@ def sensor_named(name: str, own: Mapping[str, str], unit: str = "") -> Sensor | 
             )
     if (unit or stated) and not known:
         return Ignored(f"its unit, {unit or stated}, is not known")
-    return _by_rule(name, label, known)
+    return _by_rule(label, known)
 
 
-@cache
-def _by_rule(name: str, label: str, unit: Unit | None) -> Sensor | Ignored:
+@lru_cache(maxsize=2**14)
+def _by_rule(label: str, unit: Unit | None) -> Sensor | Ignored:
+    if len(label) > _LONGEST_NAME:
+        return UNKNOWN
     if why := _refused(squash(label)):
         return Ignored(why)
     matches = [
@@ -73,7 +84,7 @@ def _by_rule(name: str, label: str, unit: Unit | None) -> Sensor | Ignored:
         and (unit is None or unit.base == _base(rule["column"]))
         and (match := pattern.fullmatch(squash(label)))
     ]
-    matches = [sensor for sensor in matches if TELEMETRY.column(sensor.column)]
+    matches = [sensor for sensor in matches if sensor_column(sensor.column)]
     if unit is None and re.fullmatch(r"(cpu|gpu|mem|memory|sys|system)\d*", squash(label)):
         return Ignored(
             "may be a temperature, a power or a use; add a unit, or name it under [sensors]"

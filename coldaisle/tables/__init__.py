@@ -8,6 +8,7 @@ from .inputs import (
     KNOBS,
     NODES,
     REJECTS,
+    ROOM_READINGS,
     SWEEPS,
     TELEMETRY,
     UNFINISHED,
@@ -35,6 +36,7 @@ TABLES = {
     table.name: table
     for table in (
         TELEMETRY,
+        ROOM_READINGS,
         JOBS,
         SWEEPS,
         INVENTORY,
@@ -79,6 +81,7 @@ __all__ = [
     "NODE_THERMAL",
     "PLACEMENT",
     "REJECTS",
+    "ROOM_READINGS",
     "SWEEPS",
     "TABLES",
     "TELEMETRY",

@@ -51,6 +51,38 @@ TELEMETRY = Table(
     daily=True,
 )
 
+ROOM_MEASURES = (
+    Column("cold_aisle_c", FLOAT, "Cold aisle", (1, 70)),
+    Column("hot_aisle_c", FLOAT, "Hot aisle", (1, 90)),
+    Column("room_c", FLOAT, "Air elsewhere in the room", (1, 70)),
+    Column("supply_c", FLOAT, "Air leaving a cooling unit", (1, 70)),
+    Column("return_c", FLOAT, "Air entering it", (1, 90)),
+    Column("water_supply_c", FLOAT, "Cooling water supplied", (1, 80)),
+    Column("water_return_c", FLOAT, "Cooling water returned", (1, 90)),
+    Column("humidity_pct", FLOAT, "Relative humidity", (1, 100)),
+)
+
+ROOM_READINGS = Table(
+    "room_readings",
+    "Measured. One row per reading of an aisle's, a room's or a cooling unit's sensor.",
+    key=("time", "place", "sensor"),
+    columns=(
+        Column("time", TIME, "When the reading was taken"),
+        Column("place", TEXT, "The device or location, if the input names one, else `room`"),
+        Column("sensor", TEXT, "As the input names it"),
+        Column("measure", TEXT, ", ".join(f"`{measure.name}`" for measure in ROOM_MEASURES)),
+        Column("value", FLOAT, "In the unit that ends `measure`"),
+    ),
+    daily=True,
+)
+
+
+def sensor_column(name: str) -> Column | None:
+    """The declaration for anything that a sensor's name may be mapped to."""
+    column = TELEMETRY.column(name) or next((m for m in ROOM_MEASURES if m.name == name), None)
+    return column if column and column.valid else None
+
+
 BAD_READINGS = Table(
     "bad_readings",
     "Readings that are impossible or not numbers. They are null in `telemetry`.",
@@ -98,7 +130,7 @@ JOBS = Table(
         Column("job_name", TEXT, "As submitted"),
         Column("app", TEXT, "Application: as given, else the job name less its trailing numbers"),
         Column("state", TEXT, "In Slurm's words, such as `COMPLETED` or `RUNNING`"),
-        Column("exit_code", INT, "Exit status; 128 + the signal if one ended the job"),
+        Column("exit_code", INT, "Exit status. A signal adds 128, or in PBS 256"),
         Column("submit_time", TIME, "Submission"),
         Column("start_time", TIME, "Null if it has not started"),
         Column("end_time", TIME, "Null if it has not ended"),
@@ -141,7 +173,7 @@ REJECTS = Table(
     key=("source", "line", "reason", "text"),
     columns=(
         Column("source", TEXT, "The file"),
-        Column("line", INT, "From 1; the row number in Parquet"),
+        Column("line", INT, "From 1; in Parquet and `sacct --json`, the record's number"),
         Column("reason", TEXT, "What is wrong"),
         Column("text", TEXT, "The record's first 2,000 characters"),
     ),

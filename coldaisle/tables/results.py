@@ -1,5 +1,7 @@
 """The tables that hold what was worked out."""
 
+import polars as pl
+
 from .inputs import JOB_KEY, KNOBS, NODE, SENSORS
 from .schema import DATE, FLOAT, INT, TEXT, TIME, Column, Table
 
@@ -55,6 +57,12 @@ NODE_DAYS = Table(
             "load", FLOAT, "The load behind those figures: watts less the GPUs', else 50 + CPU use"
         ),
         Column("load_hours", FLOAT, "Hours in which peers ran at a like load"),
+        Column("stuck", pl.List(TEXT), "Sensors that were stuck, and are left out of this row"),
+        Column(
+            "stretches",
+            pl.List(pl.Struct({"start": TIME, "end": TIME})),
+            "Spans of readings without a long gap",
+        ),
     ),
     daily=True,
 )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from datetime import date, time, timedelta
+from datetime import date, time
 from decimal import Decimal
 
 import polars as pl
@@ -44,11 +44,9 @@ def _flat(column: pl.Series) -> pl.Series:
     if isinstance(kind, pl.Datetime):
         zone = "Z" if kind.time_zone else ""
         return column.dt.replace_time_zone(None).dt.to_string(f"%Y-%m-%dT%H:%M:%S%.f{zone}")
-    if isinstance(kind, pl.Duration):
-        return column.dt.total_seconds(fractional=True)
     if isinstance(kind, pl.Enum | pl.Categorical):
         return column.cast(pl.String)
-    if kind.is_nested() or kind == pl.Binary:
+    if kind.is_nested():
         texts = [None if value is None else json.dumps(_plain(value)) for value in column.to_list()]
         return pl.Series(column.name, texts, pl.String)
     return column
@@ -64,10 +62,6 @@ def _plain(value: object) -> object:
             return None
         case date() | time():
             return value.isoformat()
-        case timedelta():
-            return value.total_seconds()
         case Decimal():
             return int(value) if value == value.to_integral_value() else float(value)
-        case bytes():
-            return value.hex()
     return value

@@ -9,8 +9,8 @@ from coldaisle.tables import NODE_DAYS
 from .correction import LOAD_EXPONENT, load_weighted
 
 
-def node_days(compared: pl.DataFrame) -> pl.DataFrame:
-    """`compared` is one day of `compare_with_peers`."""
+def node_days(compared: pl.DataFrame, health: pl.DataFrame) -> pl.DataFrame:
+    """`compared` is one day of `compare_with_peers`; `health` has more columns per node."""
     hours = pl.col("step_s") / 3600
     judged = pl.coalesce("load_heat_c", "exhaust_heat_c").is_not_null()
     days = compared.group_by("node", "peers").agg(
@@ -25,7 +25,7 @@ def node_days(compared: pl.DataFrame) -> pl.DataFrame:
         load=(pl.when(judged).then("load") ** LOAD_EXPONENT).mean() ** (1 / LOAD_EXPONENT),
         load_hours=(hours * judged).sum(),
     )
-    return NODE_DAYS.conform(days)
+    return NODE_DAYS.conform(days.join(health, "node", "left", validate="1:1"))
 
 
 def newest_day(days: pl.DataFrame) -> date | None:

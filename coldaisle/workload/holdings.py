@@ -5,7 +5,7 @@ from datetime import date
 
 import polars as pl
 
-from coldaisle.tables import TIME
+from coldaisle.tables import TIME, UNFINISHED
 
 # A job that used no CPU time still holds memory and does I/O.
 _LEAST_USE = 0.05
@@ -19,7 +19,11 @@ def holdings_by_day(jobs: pl.DataFrame, days: Sequence[date]) -> dict[date, pl.D
     start, end, day = pl.col("start"), pl.col("end"), pl.col("day")
     held_s = pl.coalesce("elapsed_s", "time_limit_s", 1e9).clip(0, 1e9)
     use = pl.col("cpu_s") / (pl.col("elapsed_s") * pl.col("cpus"))
-    spans = jobs.filter(pl.col("start_time").is_not_null(), pl.col("nodes").list.len() > 0).select(
+    spans = jobs.filter(
+        pl.col("start_time").is_not_null(),
+        pl.col("end_time").is_not_null() | pl.col("state").is_in(UNFINISHED).fill_null(True),
+        pl.col("nodes").list.len() > 0,
+    ).select(
         "job_id",
         "attempt",
         "nodes",

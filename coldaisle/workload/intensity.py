@@ -3,7 +3,7 @@
 import polars as pl
 
 from coldaisle.settings import Workload
-from coldaisle.tables import JOBS, USER_PROFILES
+from coldaisle.tables import JOBS, UNFINISHED, USER_PROFILES
 
 
 def job_intensity(
@@ -53,7 +53,10 @@ def job_intensity(
 def user_profiles(labelled: pl.DataFrame, energy: pl.DataFrame, settings: Workload) -> pl.DataFrame:
     """Each user gets the label with the most core-hours, recent ones counting more."""
     last = pl.coalesce("end_time", "start_time")
-    wall = pl.coalesce("elapsed_s", (last.max() - pl.col("start_time")).dt.total_seconds())
+    so_far = (last.max() - pl.col("start_time")).dt.total_seconds()
+    wall = pl.coalesce(
+        "elapsed_s", pl.when(pl.col("state").is_in(UNFINISHED).fill_null(True)).then(so_far)
+    )
     age_days = (last.max().over("user_name") - last).dt.total_seconds() / 86_400
     jobs = (
         labelled.drop_nulls("user_name")

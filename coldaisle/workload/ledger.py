@@ -130,9 +130,7 @@ def _with_occupancy(steps: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
     )
     # A node of unknown size is taken to be as large as the most that was held on it.
     cores = pl.when(pl.col("cores") > 0).then("cores").otherwise(pl.col("held").max().over("host"))
-    return steps.with_columns(cores=cores).with_columns(
-        allocated=(pl.col("held") / pl.col("cores")).fill_nan(0).clip(0, 1)
-    )
+    return steps.with_columns(allocated=(pl.col("held") / cores).fill_nan(0).clip(0, 1))
 
 
 def _with_split(steps: pl.DataFrame, *, accounted: bool) -> pl.DataFrame:

@@ -19,7 +19,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (setup.demo, setup.init, operate.run, look.query, look.status, operate.serve):
+for command in (
+    setup.demo,
+    setup.init,
+    operate.run,
+    look.query,
+    look.status,
+    look.inspect,
+    operate.serve,
+):
     app.command()(command)
 
 

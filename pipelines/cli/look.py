@@ -1,5 +1,6 @@
-"""Commands that only look: `query` and `status`."""
+"""Commands that only look: `query`, `status` and `inspect`."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -7,12 +8,16 @@ from typing import Annotated
 import polars as pl
 import typer
 
+from coldaisle.errors import ReadError, UsageError
+from coldaisle.lake.discovery import source_files
 from coldaisle.lake.query import named_queries, run_query
 from coldaisle.lake.store import Lake
-from coldaisle.site import Folder
+from coldaisle.settings import Parsing
+from coldaisle.site import SETTINGS_FILE, Folder
 from coldaisle.tables import FINDINGS, JOBS, TABLES, TELEMETRY, TIME
 
-from .output import Format, FormatOption, SiteOption, show
+from .options import FieldsOption, FormatOption, SiteOption, ZoneOption, split_fields, zone
+from .output import Format, show
 
 
 def query(
@@ -43,6 +48,43 @@ def status(site: SiteOption = Path(), style: FormatOption = Format.TABLE) -> Non
         rows.select("severity", "kind", "subject", "message") if style is Format.TABLE else rows,
         style,
     )
+
+
+def inspect(
+    file: Annotated[Path, typer.Argument(metavar="FILE")],
+    site: SiteOption = Path(),
+    timezone: ZoneOption = None,
+    sacct_fields: FieldsOption = "",
+    style: FormatOption = Format.TABLE,
+) -> None:
+    """Show how a file is read. In a site, that site's settings apply. Nothing is stored."""
+    from coldaisle.readers.inspection import inspect_file
+
+    if not file.is_file():
+        raise UsageError(f"{file} is not a file. Name one file to inspect.")
+    in_site = site != Path() or (site / SETTINGS_FILE).exists()
+    parsing = _parsing_of(file, Folder.open(site)) if in_site else Parsing()
+    given = {
+        "timezone": zone(timezone or parsing.timezone),
+        "sacct_fields": split_fields(sacct_fields) or parsing.sacct_fields,
+    }
+    try:
+        facts = inspect_file(file.absolute(), parsing.model_copy(update=given))
+    except ReadError as error:
+        raise ReadError(f"{file}: {error}") from None
+    show(facts, style, most=len(facts))
+    if "error" in facts["item"] or facts["name"][0] == "none":
+        raise typer.Exit(1)
+
+
+def _parsing_of(file: Path, folder: Folder) -> Parsing:
+    """That of the source that holds the file, else the site's."""
+    settings = folder.settings
+    for source in settings.sources:
+        with suppress(OSError):
+            if source.path and any(map(file.samefile, source_files(source, folder.root))):
+                return settings.parsing(source)
+    return Parsing(timezone=settings.timezone, sensors=settings.sensors)
 
 
 def _freshness(folder: Folder) -> pl.DataFrame:

@@ -17,7 +17,8 @@ from coldaisle.site import Folder
 from coldaisle.tables import FINDINGS
 
 from ..summary import summary
-from .output import SiteOption, progress, say
+from .options import SiteOption
+from .output import progress, say
 
 _FINDINGS_SHOWN = 10
 _DAY = ["%Y-%m-%d"]

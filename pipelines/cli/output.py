@@ -1,4 +1,4 @@
-"""What commands share: options, and printing. Results go to stdout, all else to stderr."""
+"""Printing. Results go to stdout, all else to stderr."""
 
 import re
 import sys
@@ -6,16 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
-from pathlib import Path
-from typing import Annotated
 
 import polars as pl
 import polars.selectors as cs
-import typer
 
 from coldaisle.tables.text import as_csv, as_json, flattened
 
-_TABLE_ROWS = 200
 _CONTROL = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
 
 
@@ -25,19 +21,15 @@ class Format(StrEnum):
     JSON = "json"
 
 
-SiteOption = Annotated[Path, typer.Option("--site", metavar="DIR", help="The site's folder.")]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
-
-
 def say(message: str) -> None:
     print(re.sub(_CONTROL, " ", message), file=sys.stderr)
 
 
-def show(rows: pl.DataFrame, style: Format = Format.TABLE) -> None:
+def show(rows: pl.DataFrame, style: Format = Format.TABLE, most: int = 200) -> None:
     if style is not Format.TABLE:
         sys.stdout.write(as_csv(rows) if style is Format.CSV else as_json(rows))
         return
-    flat = flattened(rows.head(_TABLE_ROWS))
+    flat = flattened(rows.head(most))
     cells = flat.with_columns(_rounded(column) for column in flat.select(cs.float())).cast(
         pl.String
     )
@@ -50,8 +42,8 @@ def show(rows: pl.DataFrame, style: Format = Format.TABLE) -> None:
         )
     for line in zip(*columns, strict=True):
         print("  ".join(line).rstrip())
-    if len(rows) > _TABLE_ROWS:
-        say(f"{_TABLE_ROWS} of {len(rows):,} rows are shown; --format csv gives them all.")
+    if len(rows) > most:
+        say(f"{most} of {len(rows):,} rows are shown; --format csv gives them all.")
 
 
 def _rounded(column: pl.Series) -> pl.Series:

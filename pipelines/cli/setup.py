@@ -2,22 +2,27 @@
 
 import glob
 import os
+import re
 import shlex
+import shutil
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from coldaisle.errors import UsageError
+from coldaisle.errors import SourceError, UsageError
 from coldaisle.lake.atomic import write_text
 from coldaisle.lake.discovery import source_files
-from coldaisle.settings import FORMAT_VERSION, Settings, Source, known_zone
+from coldaisle.settings import FORMAT_VERSION, Settings, Source, server_address
 from coldaisle.site import SETTINGS_FILE, Folder
 
 from ..settings_file import commented
 from .operate import run
+from .options import FieldsOption, ZoneOption, split_fields, zone
 from .output import say
 
 # Detection only informs the comments, so a sample of a large folder will do.
@@ -29,34 +34,46 @@ def init(
     paths: Annotated[
         list[Path] | None, typer.Argument(metavar="PATH...", help="Files, folders or quoted globs.")
     ] = None,
-    timezone: Annotated[
-        str | None,
-        typer.Option(metavar="ZONE", help="Of times that state none. Default: this machine's."),
-    ] = None,
-    sacct_fields: Annotated[
-        str, typer.Option(metavar="A,B,...", help="The fields of sacct output with no header.")
+    timezone: ZoneOption = None,
+    sacct_fields: FieldsOption = "",
+    prometheus: Annotated[
+        str, typer.Option(metavar="URL", help="Pull sensors from this server.")
     ] = "",
+    slurm: Annotated[
+        bool, typer.Option("--slurm", help="Take jobs from sacct, and nodes from scontrol.")
+    ] = False,
+    since: Annotated[
+        str,
+        typer.Option(
+            metavar="AGE|DAY", help="Where live sources start, as 14d, 12h, 2w or 2025-03-01."
+        ),
+    ] = "14d",
 ) -> None:
     """Detect the inputs' formats and write a commented coldaisle.toml."""
-    fields = tuple(filter(None, (field.strip() for field in sacct_fields.split(","))))
-    sources: list[Source] = []
+    first_day, sources = _first_day(since), list[Source]()
     for path in paths or []:
         if not path.exists() and not glob.has_magic(str(path)):
             raise UsageError(f"{path} does not exist. Give files or folders of logs.")
+        stem = path.resolve().name.partition(".")[0].strip("*?") or "source"
         sources.append(
-            Source(name=_name(path, sources), path=_stored(path, folder), sacct_fields=fields)
+            Source(
+                name=_name(stem, sources),
+                path=_stored(path, folder),
+                sacct_fields=split_fields(sacct_fields),
+            )
         )
-    name = (
-        sources[0].name
-        if len(sources) == 1 and paths and paths[0].is_dir()
-        else folder.resolve().name
-    )
+    if prometheus:
+        sources.append(_prometheus_source(_name("prometheus", sources), prometheus, first_day))
+    if slurm:
+        sources.append(Source(name=_name("slurm", sources), slurm=True, since=first_day))
+    named_after_data = len(sources) == 1 and paths and paths[0].is_dir()
+    name = sources[0].name if named_after_data else folder.resolve().name
     _create(
         folder,
         Settings(
             format_version=FORMAT_VERSION,
             name=name,
-            timezone=_zone(timezone),
+            timezone=zone(timezone),
             sources=tuple(sources),
         ),
     )
@@ -72,8 +89,6 @@ def demo(
     days: Annotated[int, typer.Option(min=1)] = 14,
 ) -> None:
     """Simulate a cluster's raw files, then init and run on them."""
-    import shutil
-
     from coldaisle.synthetic import TIMEZONE, simulate
 
     marker = folder / ".demo"
@@ -101,51 +116,73 @@ def demo(
 
 
 def _create(root: Path, settings: Settings) -> None:
-    from coldaisle.readers import detect
-    from coldaisle.readers.reading import Reading
-
     path = root / SETTINGS_FILE
     if path.exists():
         raise UsageError(f"{path} exists. Edit it to add a source, or name a new folder.")
     root.mkdir(mode=0o750, parents=True, exist_ok=True)
-    site = Folder(root.resolve(), settings)
-    notes = []
-    for source in settings.sources:
-        files = source_files(source, site.root, site.own_paths)
-        sample = files[:: len(files) // _FILES_SAMPLED + 1]
-        formats = Counter(
-            detect(file, Reading(settings.parsing(source))) or "not recognised" for file in sample
-        )
-        found = ", ".join(f"{name} ({count})" for name, count in sorted(formats.items()))
-        notes.append(
-            (found or "no files yet")
-            + (f" in a sample of its {len(files):,} files" if sample != files else "")
-        )
-        print(f"{source.path}: {notes[-1]}")
+    notes = [_found(source, Folder(root.resolve(), settings)) for source in settings.sources]
+    for source, note in zip(settings.sources, notes, strict=True):
+        print(f"{source.path or source.prometheus or source.name}: {note}")
     write_text(path, commented(settings, notes))
     print(f"Wrote {path}. Times that state no zone are read as {settings.timezone}.")
 
 
-def _zone(name: str | None) -> str:
-    if name is None:
-        import tzlocal
+def _found(source: Source, site: Folder) -> str:
+    from coldaisle.readers import detect
+    from coldaisle.readers.reading import Reading
 
-        try:
-            return known_zone(tzlocal.get_localzone_name() or "UTC")
-        except (LookupError, ValueError):
-            raise UsageError("This machine's time zone is unknown. Give --timezone.") from None
-    try:
-        return known_zone(name)
-    except ValueError as error:
-        raise UsageError(f"--timezone: {error}.") from None
-
-
-def _name(path: Path, others: Sequence[Source]) -> str:
-    stem = path.resolve().name.partition(".")[0].strip("*?") or "source"
-    taken = {source.name for source in others}
-    return next(
-        n for n in (stem, *(f"{stem}-{i}" for i in range(2, len(others) + 2))) if n not in taken
+    if source.prometheus:
+        return ", ".join(source.metrics) or "no metrics yet; each run will look for them"
+    if source.slurm:
+        return ", ".join(
+            name if shutil.which(name) else f"no {name} on PATH" for name in ("sacct", "scontrol")
+        )
+    files = source_files(source, site.root, site.own_paths)
+    sample = files[:: len(files) // _FILES_SAMPLED + 1]
+    formats = Counter(
+        detect(file, Reading(site.settings.parsing(source))) or "not recognised" for file in sample
     )
+    found = (
+        ", ".join(f"{name} ({count})" for name, count in sorted(formats.items())) or "no files yet"
+    )
+    return found if sample == files else f"{found} in a sample of its {len(files):,} files"
+
+
+def _prometheus_source(name: str, url: str, since: date) -> Source:
+    from coldaisle.live.prometheus import Prometheus
+
+    try:
+        source = Source(name=name, prometheus=server_address(url), since=since)
+    except ValueError as error:
+        raise UsageError(f"--prometheus: {error}.") from None
+    try:
+        return source.model_copy(update={"metrics": Prometheus(source).discover()})
+    except SourceError as error:
+        say(f"warning: {url}: {error}")
+        return source
+
+
+def _first_day(since: str) -> date:
+    """A day, not an age, so that what is pulled does not hang on when the runs are."""
+    hours = {"h": 1, "d": 24, "w": 168}
+    with suppress(ValueError):
+        age = re.fullmatch(r"(\d{1,4})([hdw])", since)
+        day = (
+            (datetime.now(UTC) - timedelta(hours=int(age[1]) * hours[age[2]])).date()
+            if age
+            else date.fromisoformat(since)
+        )
+        if day.year >= 2000:
+            return day
+    raise UsageError(
+        f"--since {since}: give an age such as 14d, 12h or 2w, or a day from 2000-01-01 on."
+    )
+
+
+def _name(stem: str, others: Sequence[Source]) -> str:
+    taken = {source.name for source in others}
+    names = (stem, *(f"{stem}-{number}" for number in range(2, len(others) + 2)))
+    return next(name for name in names if name not in taken)
 
 
 def _stored(path: Path, site: Path) -> str:

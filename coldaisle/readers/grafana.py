@@ -1,0 +1,71 @@
+"""Grafana's exports: a time column, then a column per series."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from .long_rows import long_rows
+from .origin import sensor_of
+from .reading import Reading, Rows
+from .series import Series, identify
+from .sheets import Block
+from .telemetry import locate_keys, time_cells
+from .times import Clock
+from .vocabulary import Sensor, sensor_named
+
+# Headers are many, and a few say as much as all.
+_SAMPLE = 20
+
+
+def is_header(names: Sequence[str], reading: Reading) -> bool:
+    if locate_keys(names) != {"time": "0"}:
+        return False
+    own = [_is_sensor(name, reading) for name in names[1:_SAMPLE]]
+    series = (_series(name, reading) for name in names[1:_SAMPLE])
+    return not any(own) and any(
+        " | " in names[1] or _is_sensor(s.sensor, reading, s.unit) for s in series
+    )
+
+
+def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
+    clock = Clock(reading.parsing)
+    for block in blocks:
+        series = pl.DataFrame(
+            [
+                (str(at), *_series(name, reading))
+                for at, name in enumerate(block.names)
+                if at and name
+            ],
+            dict.fromkeys(("at", *Series._fields), pl.String),
+            orient="row",
+        )
+        times = clock.in_file_order(
+            time_cells(block, "0", clock), block.cells.select(one=pl.repeat(0, pl.len()))
+        )
+        cells = (
+            block.cells.drop("0")
+            .with_columns(time=times)
+            .unpivot(index=["line", "time"], variable_name="at", value_name="cell")
+            .drop_nulls("cell")
+            .join(series, "at", maintain_order="left")
+        )
+        yield from long_rows(replace(block, cells=cells), reading)
+
+
+def _series(name: str, reading: Reading) -> Series:
+    """From `sensor | node` in either order, `metric{label="value"}`, or a node's name alone."""
+    if labelled := re.fullmatch(r"(\w*)\s*\{(.*)\}", name):
+        labels = dict(re.findall(r'(\w+)\s*[=:]\s*"?([^",]*)', labelled[2]))
+        series = identify({"__name__": labelled[1]} | labels)
+    elif len(pair := re.split(r"\s*\|\s*|\s+-\s+|:\s+", name, maxsplit=1)) == 2:
+        sensor, node = pair[::-1] if _is_sensor(pair[1], reading) else pair
+        series = Series(node, sensor, "")
+    else:
+        series = Series(name, "", "")
+    return series if series.sensor else series._replace(sensor=sensor_of(reading))
+
+
+def _is_sensor(name: str, reading: Reading, unit: str = "") -> bool:
+    return isinstance(sensor_named(name, reading.parsing.sensors, unit), Sensor)

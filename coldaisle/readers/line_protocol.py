@@ -1,0 +1,55 @@
+"""InfluxDB's line protocol, as Telegraf and `influx_inspect export` write it."""
+
+import re
+from collections.abc import Iterator
+
+import polars as pl
+
+from .files import Document
+from .long_table import labelled_rows
+from .reading import Reading, Rows
+from .sheets import Block
+from .times import Clock
+
+_FIELD = r'(?:[^ ,="\\]|\\.)+=(?:"(?:[^"\\]|\\.)*"|[^ ,"]+)'
+_POINT = rf"^((?:[^ ,\\]|\\.)+)((?:,(?:[^ ,\\]|\\.)+)*) ({_FIELD}(?:,{_FIELD})*)(?: (\d+))? *$"
+_NOT_A_RECORD = r"^\s*(#|CREATE |$)"
+
+
+def open_lines(document: Document, reading: Reading) -> Iterator[Rows] | None:
+    lines = [line for line in document.first_lines if not re.match(_NOT_A_RECORD, line)][:5]
+    if not any("=" in line for line in lines):
+        return None
+    return _read(document, reading) if pl.Series(lines).str.contains(_POINT).any() else None
+
+
+def _read(document: Document, reading: Reading) -> Iterator[Rows]:
+    clock = Clock(reading.parsing)
+    names = ["measurement", "tags", "fields", "stamp"]
+    for batch in document.lines():
+        lines = batch.filter(~pl.col("text").str.contains(_NOT_A_RECORD))
+        points = lines.with_columns(
+            point=pl.col("text").str.extract_groups(_POINT).struct.rename_fields(names)
+        ).unnest("point")
+        refused = points.filter(pl.col("fields").is_null()).with_columns(
+            reason=pl.lit("it is not line protocol")
+        )
+        records = (
+            points.drop_nulls("fields")
+            .with_columns(pl.col("fields").str.extract_all(_FIELD))
+            .explode("fields")
+            .select(
+                "line",
+                "stamp",
+                "measurement",
+                "tags",
+                field=pl.col("fields")
+                .str.extract(r"^((?:[^=\\]|\\.)+)")
+                .str.replace_all(r"\\(.)", "${1}"),
+                cell=pl.col("fields")
+                .str.extract(r'^(?:[^=\\]|\\.)+="?(.*?)"?$')
+                .str.replace(r"(\d)[iu]$", "${1}"),
+            )
+        )
+        block = Block([], records, "", lines.clone, refused.select("line", "reason", "text"))
+        yield from labelled_rows(block, clock, reading)

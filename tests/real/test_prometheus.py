@@ -1,0 +1,122 @@
+"""The live source and the JSON reader against a real Prometheus."""
+
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from urllib.parse import urlencode
+from urllib.request import urlopen
+
+import pytest
+
+from coldaisle import open_site
+from tests.real.servers import running, wait_until
+from tests.support import assert_same_tables, build, coldaisle, edit_settings, read
+
+URL = "http://127.0.0.1:19090"
+LIVE = ["--prometheus", URL, "--since", "3d"]
+# Every two minutes for 50 hours, up to three hours ago; some samples fall on a window's edge.
+END = int(time.time()) // 3600 * 3600 - 3 * 3600
+TIMES = range(END - 50 * 3600, END, 120)
+DIES_AT = TIMES[700]
+SERIES = {
+    'ipmi_temperature_celsius{instance="NODE-bmc:623",id="4",name="Inlet Temp"}': 21,
+    'ipmi_temperature_celsius{instance="NODE-bmc:623",id="14",name="Temp"}': 60,
+    'ipmi_temperature_celsius{instance="NODE-bmc:623",id="15",name="Temp"}': 66,
+    'ipmi_temperature_celsius{instance="NODE-bmc:623",id="9",name="Exhaust Temp"}': "NaN",
+    'ipmi_temperature_state{instance="NODE-bmc:623",id="4",name="Inlet Temp"}': 1,
+    'ipmi_dcmi_power_consumption_watts{instance="NODE-bmc:623"}': 300,
+    'DCGM_FI_DEV_POWER_USAGE{instance="exporter:9400",Hostname="NODE.hpc.example",gpu="0"}': 70,
+    'DCGM_FI_DEV_POWER_USAGE{instance="exporter:9400",Hostname="NODE.hpc.example",gpu="1"}': 80,
+}
+
+
+def backfill(folder, times):
+    lines = [
+        f"{series.replace('NODE', node)} {value} {at}\n"
+        for series, value in SERIES.items()
+        for node in ("n1", "n2")
+        for at in times
+        if node == "n1" or at < DIES_AT
+    ]
+    (folder / "samples").write_text("".join(lines) + "# EOF\n")
+    tool = ["promtool", "tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=720h"]
+    subprocess.run([*tool, folder / "samples", folder / "data"], check=True, capture_output=True)
+
+
+def is_ready():
+    with suppress(OSError), urlopen(f"{URL}/-/ready", timeout=5):
+        return True
+    return False
+
+
+@contextmanager
+def prometheus(folder, *flags):
+    (folder / "config.yml").write_text("global: {}\n")
+    options = [
+        f"--config.file={folder}/config.yml",
+        f"--storage.tsdb.path={folder}/data",
+        f"--web.listen-address={URL[7:]}",
+    ]
+    with running(["prometheus", *options, *flags], folder / "log"):
+        wait_until(is_ready, "Prometheus")
+        yield
+
+
+@pytest.fixture
+def server(tmp_path):
+    (tmp_path / "server").mkdir()
+    backfill(tmp_path / "server", TIMES)
+    return tmp_path / "server"
+
+
+def test_prometheus_gives_each_sample_once_and_no_more(server, tmp_path):
+    with prometheus(server):
+        site = build(tmp_path / "site", options=LIVE)
+    assert "ipmi_temperature_state" not in (tmp_path / "site" / "coldaisle.toml").read_text()
+    rows = site.table("telemetry").sort("time")
+    assert rows.filter(node="n1")["time"].dt.epoch("s").to_list() == list(TIMES)
+    assert rows.filter(node="n2")["time"].dt.epoch("s").to_list() == list(TIMES[:700])
+    assert rows["inlet_c", "exhaust_c", "cpu_c", "power_w", "gpu_power_w"].unique().rows() == [
+        (21, None, 66, 300, 150)
+    ]
+    assert site.table("bad_readings").is_empty()
+
+
+def test_prometheus_with_a_low_limit_gives_the_same_tables(server, tmp_path):
+    with prometheus(server):
+        build(tmp_path / "free", options=LIVE)
+    with prometheus(server, "--query.max-samples=700"):
+        build(tmp_path / "paged", options=LIVE)
+    assert_same_tables(tmp_path / "free", tmp_path / "paged")
+
+
+def test_prometheus_going_down_fails_the_run_and_the_next_resumes(server, tmp_path):
+    with prometheus(server):
+        coldaisle("init", tmp_path / "site", *LIVE)
+    assert URL in coldaisle("run", "--site", tmp_path / "site", code=1).err
+    with prometheus(server):
+        coldaisle("run", "--site", tmp_path / "site")
+    now = int(time.time())
+    backfill(server, [now - 60])
+    with prometheus(server):
+        assert "inputs: 4" not in coldaisle("run", "--site", tmp_path / "site").out
+    times = open_site(tmp_path / "site").table("telemetry").filter(node="n1")["time"].dt.epoch("s")
+    assert sorted(times) == [*TIMES, now - 60]
+
+
+def test_prometheus_losing_old_data_costs_the_lake_nothing(server, tmp_path):
+    with prometheus(server):
+        site = build(tmp_path / "site", options=LIVE)
+    count = len(site.table("telemetry"))
+    (server / "data").rename(server / "expired")
+    edit_settings(tmp_path / "site", "[sensors]\n", '[sensors]\n"Aux" = "ignore"\n')
+    with prometheus(server):
+        coldaisle("run", "--site", tmp_path / "site")
+    assert len(site.table("telemetry")) == count > 0
+
+
+def test_prometheus_query_range_reply_as_a_file(server, tmp_path):
+    query = {"query": "ipmi_temperature_celsius", "start": TIMES[0], "end": TIMES[9], "step": 120}
+    with prometheus(server), urlopen(f"{URL}/api/v1/query_range?{urlencode(query)}") as reply:
+        rows = read(tmp_path / "reply.json", reply.read())[0]["telemetry"]
+    assert rows["inlet_c", "cpu_c"].rows() == [(21, 66)] * 20

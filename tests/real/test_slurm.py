@@ -1,0 +1,133 @@
+"""The live source and the file readers against a real Slurm."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from coldaisle import open_site
+from coldaisle.lake.merge import merge_jobs
+from tests.real.servers import output, slurm_cluster, wait_until
+from tests.support import build, coldaisle, read
+
+AWKWARD_NAME = 'a|b\n"$(touch x)" é'
+
+
+@pytest.fixture(scope="module")
+def slurm():
+    # Sockets need a short path.
+    with tempfile.TemporaryDirectory() as name, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SLURM_CONF", f"{name}/slurm.conf")
+        patch.setenv("TZ", "Asia/Tokyo")
+        with slurm_cluster(Path(name)) as accounting:
+            yield accounting
+
+
+def submit(script, *options):
+    return output("sbatch", "--parsable", "--output=/dev/null", *options, "--wrap", script)
+
+
+def wait_for_state(job, state):
+    def recorded():
+        return set(output("sacct", "-nPXD", "-j", job, "-o", "State").split("\n")) == {state}
+
+    wait_until(recorded, f"job {job} to be {state}")
+
+
+@pytest.fixture(scope="module")
+def finished(slurm):
+    jobs = {
+        "busy": submit(
+            "timeout 2 sh -c 'while :; do :; done'; true",
+            "-c",
+            "2",
+            "--mem=500M",
+            "-J",
+            AWKWARD_NAME,
+        ),
+        "wide": submit("srun sleep 1", "-w", "n3,n4", "-N", "2", "-t", "5"),
+        "array": submit("true", "--array=0-1"),
+        "failed": submit("exit 7"),
+    }
+    for name, job in jobs.items():
+        wait_for_state(job, "FAILED" if name == "failed" else "COMPLETED")
+    return jobs
+
+
+def jobs_of(site):
+    return {job["job_id"]: job for job in open_site(site).table("jobs").to_dicts()}
+
+
+def test_slurm_gives_jobs_and_nodes_and_then_what_is_new(finished, tmp_path):
+    waiting = submit(f"while [ ! -e {tmp_path}/go ]; do sleep 0.2; done")
+    wait_for_state(waiting, "RUNNING")
+    site = build(tmp_path, timezone="Europe/Rome", options=["--slurm", "--since", "2d"])
+    jobs = jobs_of(tmp_path)
+    busy = jobs[finished["busy"]]
+    assert (busy["job_name"], busy["cpus"], busy["mem_request_bytes"]) == (
+        AWKWARD_NAME.replace('"', "`"),
+        2,
+        500 * 2**20,
+    )
+    assert 0.2 < busy["cpu_s"] < 3
+    assert (jobs[finished["wide"]]["nodes"], jobs[finished["wide"]]["time_limit_s"]) == (
+        ["n3", "n4"],
+        300,
+    )
+    assert jobs[finished["failed"]]["exit_code"] == 7
+    assert f"{finished['array']}_1" in jobs
+    assert (jobs[waiting]["state"], jobs[waiting]["end_time"]) == ("RUNNING", None)
+    assert site.table("nodes")["node_type"].to_list() == ["4c-4g", "4c-4g", "8c-8g", "8c-8g"]
+    assert site.table("rejects").is_empty()
+
+    (tmp_path / "go").touch()
+    wait_for_state(waiting, "COMPLETED")
+    assert "inputs: 4" not in coldaisle("run", "--site", tmp_path).out, (
+        "a day that was over was pulled again"
+    )
+    later = jobs_of(tmp_path)
+    assert later.pop(waiting)["state"] == "COMPLETED"
+    assert later == {key: job for key, job in jobs.items() if key != waiting}
+    assert len(site.table("jobs")) == len(jobs)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        ["-p", "-o", "ALL"],
+        ["-P", "--delimiter=::~", "-o", "State,End,Start,Submit,NodeList,NCPUS,JobID"],
+        ["-o", "JobID%20,State%12,Submit,Start,End,NodeList%20,NCPUS"],
+        ["--json"],
+    ],
+    ids=["every field", "long delimiter", "fixed width", "json"],
+)
+def test_slurm_layouts_agree(finished, layout, tmp_path):
+    def dump(options):
+        printed = subprocess.run(
+            ["sacct", "-a", "-D", *options], capture_output=True, check=True
+        ).stdout
+        tables, reading = read(tmp_path / "dump", printed, timezone="Asia/Tokyo")
+        assert (tables["rejects"].is_empty(), reading.problems) == (True, [])
+        return merge_jobs([tables["jobs"]])[
+            "job_id", "state", "submit_time", "start_time", "end_time", "nodes", "cpus"
+        ]
+
+    assert (
+        dump(layout).rows()
+        == dump(["-P", "-o", "JobID,State,Submit,Start,End,NodeList,NCPUS"]).rows()
+        != []
+    )
+
+
+def test_slurm_going_down_fails_the_run_and_keeps_the_rest(slurm, finished, tmp_path):
+    logs = tmp_path / "logs"
+    logs.mkdir()
+    site = build(tmp_path, logs, options=["--slurm", "--since", "1h"])
+    before = jobs_of(tmp_path)
+    slurm.terminate()
+    slurm.wait()
+    (logs / "t.csv").write_text("time,node,Sys Power\n2025-03-03 10:00,n1-bmc,100\n")
+    assert "sacct failed" in coldaisle("run", "--site", tmp_path, code=1).err
+    assert jobs_of(tmp_path) == before != {}
+    assert site.table("telemetry")["node"].to_list() == ["n1"]
