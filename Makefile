@@ -35,6 +35,7 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/nightly.py
+	$(BIN)/python benchmarks/sacct.py
 	$(BIN)/python benchmarks/accuracy.py
 
 docs: $(INSTALLED)

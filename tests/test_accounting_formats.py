@@ -235,7 +235,8 @@ def test_fixed_width_sacct_refuses_a_cut_node_list(tmp_path):
 
 
 def test_appended_dumps_may_differ_in_their_fields(tmp_path):
-    text = "JobID|Start|MaxRSS|\n1|1741000000||\n1.0|1741000000|1K|\nStart|JobID|User\n1741000000|2|ana\n"
+    text = "JobID|Start|MaxRSS|\n1|1741000000||\n1.0|1741000000|1K|\n"
+    text += "Start|JobID|User\n1741000000|2|ana\n"
     assert read(tmp_path / "a", text)[0]["jobs"][
         "job_id", "user_name", "mem_peak_bytes"
     ].rows() == [("1", None, 1024), ("2", "ana", None)]
@@ -243,8 +244,9 @@ def test_appended_dumps_may_differ_in_their_fields(tmp_path):
 
 def test_sacct_that_went_through_a_spreadsheet(tmp_path):
     text = (
-        '"JobID","Start","NodeList","JobName"\n1,1741000000,"n[1,3]","a,'
-        ' ""b"""\n1.batch,1741000000,n1,batch\n'
+        '"JobID","Start","NodeList","JobName"\n'
+        '1,1741000000,"n[1,3]","a, ""b"""\n'
+        "1.batch,1741000000,n1,batch\n"
     )
     assert read(tmp_path / "a.csv", text)[0]["jobs"]["nodes", "job_name"].rows() == [
         (["n1", "n3"], 'a, "b"')
@@ -252,7 +254,8 @@ def test_sacct_that_went_through_a_spreadsheet(tmp_path):
 
 
 def test_waiting_array_tasks_give_way_to_started_ones(tmp_path):
-    text = "JobID|State|Submit\n4_[0-9]|PENDING|1741000000\n4_0|COMPLETED|1741000000\n4_[1-9]|PENDING|1741000000\n"
+    records = ("4_[0-9]|PENDING", "4_0|COMPLETED", "4_[1-9]|PENDING")
+    text = "JobID|State|Submit\n" + "".join(f"{record}|1741000000\n" for record in records)
     assert merge_jobs([read(tmp_path / "a", text)[0]["jobs"]])["job_id"].to_list() == [
         "4_0",
         "4_[1-9]",

@@ -141,7 +141,7 @@ def test_no_json_value_crashes_a_parser(name, data):
 @settings(max_examples=settings().max_examples // 2)
 @given(changes=edits(NASTY))
 def test_every_record_is_accounted_for(name, changes):
-    """One record among good ones is damaged. It is a row, a reject or counted; the rest are whole."""
+    """A damaged record is a row, a reject or counted, and the good ones around it are whole."""
     header, record, table = LINE_FORMATS[name]
     damaged = edited(record.format(30), changes)
     before, after = (f"{header}{record.format(10)}\n", f"{record.format(50)}\n")

@@ -39,27 +39,39 @@ def merge_jobs(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     attempt = ("job_id", "submit_time", "start_time")
     unfinished = pl.col("state").is_in(UNFINISHED).fill_null(pl.col("end_time").is_null())
     outdated = pl.col("unfinished") & ~pl.col("unfinished").all().over(attempt)
-    records = pl.concat(frames)
+    records = pl.concat(frames).with_columns(unfinished=unfinished, attempt=1)
+    repeated = pl.col("job_id").is_duplicated()
     # A record that lacks one of the two times belongs to the attempt that shares the other.
-    records = records.with_columns(
-        submit.fill_null(pl.when(start.is_not_null()).then(submit.max().over("job_id", start)))
-    ).with_columns(
-        start.fill_null(pl.when(submit.is_not_null()).then(start.max().over("job_id", submit))),
-        unfinished=unfinished,
-        lag=pl.when(unfinished).then(-pl.col("elapsed_s").fill_null(0) - start.is_not_null()),
+    rivals = (
+        records.filter(repeated)
+        .with_columns(
+            submit.fill_null(pl.when(start.is_not_null()).then(submit.max().over("job_id", start)))
+        )
+        .with_columns(
+            start.fill_null(pl.when(submit.is_not_null()).then(start.max().over("job_id", submit)))
+        )
+        .sort(
+            "unfinished",
+            pl.when("unfinished").then(
+                -pl.col("elapsed_s").fill_null(0) - pl.col("state").ne_missing("PENDING")
+            ),
+            maintain_order=True,
+        )
+        .with_columns(pl.when(~outdated).then(pl.col(_PROGRESS)))
     )
-    jobs = _first_known(
-        records.sort("unfinished", "lag", maintain_order=True).with_columns(
-            pl.when(~outdated).then(pl.col(_PROGRESS))
-        ),
-        attempt,
+    attempts = (
+        _first_known(rivals, attempt)
+        .sort(pl.coalesce(start, submit), submit)
+        .with_columns(attempt=pl.int_range(1, pl.len() + 1).over("job_id"))
     )
+    jobs = pl.concat([records.filter(~repeated), attempts], how="diagonal_relaxed")
     # A record of an array's waiting tasks is out of date once the first of them has its own.
     first_task = pl.col("job_id").str.replace(r"_\[(\d+).*", "_${1}")
-    begun = pl.struct(first_task, submit).is_in(pl.struct("job_id", submit).implode())
-    jobs = jobs.filter(~(pl.col("unfinished") & (first_task != pl.col("job_id")) & begun))
-    jobs = jobs.sort("job_id", pl.coalesce(start, submit), submit)
-    return JOBS.conform(jobs.with_columns(attempt=pl.int_range(1, pl.len() + 1).over("job_id")))
+    waiting = jobs.filter("unfinished", pl.col("job_id").str.contains("_[", literal=True))
+    stale = waiting.join(
+        jobs, left_on=[first_task, submit], right_on=["job_id", submit], how="semi"
+    )
+    return JOBS.conform(jobs.join(stale, JOBS.key, "anti")).sort(JOBS.key)
 
 
 def _first_known(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:

@@ -114,9 +114,14 @@ class Document(io.RawIOBase):
     @cached_property
     def first_lines(self) -> list[str]:
         """Enough lines to recognise a format by; the last may be cut."""
-        return re.split(r"\r*\n|\r", self.head.decode(self.encoding, "coldaisle"), maxsplit=200)[
-            :200
+        text = self.head.decode(self.encoding, "coldaisle")
+        return [
+            line.rstrip("\r") for line in text.split("\r" if self._only_cr else "\n", 200)[:200]
         ]
+
+    @property
+    def _only_cr(self) -> bool:
+        return b"\n" not in self.head and b"\r" in self.head
 
     def chunks(self) -> Iterator[tuple[int, bytes]]:
         """Whole lines as UTF-8, each batch with the number of its first line."""
@@ -149,12 +154,11 @@ class Document(io.RawIOBase):
 
     def _utf8(self) -> Iterator[bytes]:
         decoder = codecs.getincrementaldecoder(self.encoding)("coldaisle")
-        only_cr = b"\n" not in self.head and b"\r" in self.head
 
         def decoded(data: bytes) -> bytes:
             if self.encoding != "utf-8-sig" or decoder.getstate()[0] or not data.isascii():
                 data = decoder.decode(data).encode()
-            return data.replace(b"\r", b"\n") if only_cr else data
+            return data.replace(b"\r", b"\n") if self._only_cr else data
 
         # The head goes by itself: a header's degree sign would send a whole chunk to the decoder.
         yield decoded(self.read(_HEAD_BYTES)) + decoded(

@@ -51,6 +51,7 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
             .drop_nulls("cell")
             .join(series, "at", maintain_order="left")
         )
+        reading.counts["records without a reading"] += len(block.cells) - cells["line"].n_unique()
         yield from long_rows(replace(block, cells=cells), reading)
 
 

@@ -1,51 +1,88 @@
 """Slurm's host lists, such as `d09n[01-02,07],login1`."""
 
-import math
-import re
-from itertools import product
-
 import polars as pl
+
+from coldaisle.errors import ReadError
 
 from . import limits
 
 BAD_HOST_LIST = (
     f"the node list is malformed, or names over {limits.HOSTS_PER_JOB:,} hosts, the limit"
 )
-_NONE = {"", "none assigned", "none", "(null)", "n/a", "[]"}
-_NAME = r"(?:[\w.:/@-]|\[\d{1,12}(?:-\d{1,12})?(?:,\d{1,12}(?:-\d{1,12})?)*\])++"
+_NONE = ["none assigned", "none", "(null)", "n/a", "[]"]
+_SPAN = r"[0-9]{1,12}(?:-[0-9]{1,12})?"
+_PLAIN = r"""[^\[\],;|\s'"(){}=]"""
+_NAME = rf"(?:{_PLAIN}+|{_PLAIN}*(?:\[{_SPAN}(?:,{_SPAN})*\]{_PLAIN}*){{1,8}})"
 
 
 def expand(hostlist: str) -> list[str] | None:
-    """Distinct hosts in order, with their padding kept; None if the list is malformed or huge."""
-    if hostlist.lower() in _NONE:
-        return []
-    if re.fullmatch(r"""[\[{]\s*['"a-zA-Z].*[\]}]""", hostlist):
-        hostlist = re.sub("""['"]""", "", hostlist[1:-1]).strip()  # A list as a program printed it.
-    if not re.fullmatch(rf"{_NAME}(?:[,;|\s]+{_NAME})*+,?", hostlist):
-        return None
-    hosts: list[str] = []
-    for name in re.findall(_NAME, hostlist):
-        pieces = re.split(r"[\[\]]", name)
-        spans = [[_span(item) for item in piece.split(",")] for piece in pieces[1::2]]
-        count = math.prod(sum(len(numbers) for numbers, _ in group) for group in spans)
-        if len(hosts) + count > limits.HOSTS_PER_JOB or not all(n for g in spans for n, _ in g):
-            return None
-        choices = [[piece] for piece in pieces]
-        choices[1::2] = [[f"{n:0{width}}" for ns, width in group for n in ns] for group in spans]
-        hosts += map("".join, product(*choices))
-    return list(dict.fromkeys(hosts))
+    hosts: list[str] | None = expand_column(pl.Series([hostlist])).to_list()[0]
+    return hosts
 
 
 def expand_column(hostlists: pl.Series) -> pl.Series:
-    """Each distinct list is expanded once. An empty cell is an empty list."""
-    texts = hostlists.fill_null("").alias("text")
-    distinct = texts.unique()
-    joined = [None if (hosts := expand(text)) is None else ",".join(hosts) for text in distinct]
-    names = pl.Series(joined, dtype=pl.String).str.extract_all("[^,]+")
-    known = pl.DataFrame({"text": distinct, "nodes": names})
-    return texts.to_frame().join(known, "text", "left", maintain_order="left")["nodes"]
+    """Each list's distinct hosts in order, with their padding kept; null if malformed or huge."""
+    texts = hostlists.fill_null("")
+    distinct, text = texts.unique(), pl.col("text")
+    # A list as a program printed it: ['a', 'b'].
+    bare = text.str.replace(r"""^[\[{]\s*(['"a-zA-Z].*)[\]}]$""", "${1}").str.replace_all(
+        """['"]""", ""
+    )
+    lists = distinct.to_frame("text").select(
+        text=pl.when(text.str.to_lowercase().is_in(_NONE)).then(pl.lit("")).otherwise(bare)
+    )
+    lists = lists.with_row_index("list").with_columns(
+        valid=text.str.contains(rf"^(?:{_NAME}(?:[,;|\s]+{_NAME})*,?)?$")
+    )
+    names = (
+        lists.filter("valid")
+        .select("list", name=text.str.extract_all(r"(?:\[[^\]]*\]|[^,;|\s])+"))
+        .explode("name")
+    )
+    refused = pl.Series(dtype=pl.UInt32)
+    while names["name"].str.contains("[", literal=True).any():
+        names, too_large = _one_bracket_less(names)
+        refused.append(too_large)
+    hosts = names.unique(maintain_order=True).group_by("list").agg(nodes="name")
+    nodes = lists.join(hosts, "list", "left", maintain_order="left").select(
+        nodes=pl.when(pl.col("valid") & ~pl.col("list").is_in(refused.implode())).then(
+            pl.col("nodes").fill_null([])
+        )
+    )
+    return nodes["nodes"][texts.cast(pl.Enum(distinct)).to_physical()]
 
 
-def _span(item: str) -> tuple[range, int]:
-    first, _, last = item.partition("-")
-    return range(int(first), int(last or first) + 1), len(first)
+def _one_bracket_less(names: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """Expand each name's first bracket. Also gives the lists that are too large for that."""
+    first, last = pl.col("first").cast(pl.Int64), pl.coalesce("last", "first").cast(pl.Int64)
+    spans = (
+        names.with_columns(
+            pl.col("name").str.splitn("[", 2).struct.rename_fields(["before", "rest"])
+        )
+        .unnest("name")
+        .with_columns(pl.col("rest").str.splitn("]", 2).struct.rename_fields(["span", "after"]))
+        .unnest("rest")
+        .with_columns(pl.col("span").str.split(","))
+        .explode("span")
+        .with_columns(pl.col("span").str.splitn("-", 2).struct.rename_fields(["first", "last"]))
+        .unnest("span")
+        .with_columns(count=(last - first + 1).fill_null(1))
+        .with_columns(
+            bad=((pl.col("count").sum() > limits.HOSTS_PER_JOB) | (pl.col("count").min() < 1)).over(
+                "list"
+            )
+        )
+    )
+    good = spans.filter(~pl.col("bad"))
+    if good["count"].sum() > limits.HOSTS_PER_BATCH:
+        raise ReadError(
+            f"Its node lists name over {limits.HOSTS_PER_BATCH:,} hosts in 16 MiB of text, the"
+            " limit. Split it."
+        )
+    number = pl.col("number").cast(pl.String).str.zfill(pl.col("first").str.len_bytes())
+    expanded = (
+        good.with_columns(number=pl.int_ranges(first, last + 1))
+        .explode("number")
+        .select("list", name=pl.concat_str("before", number, "after", ignore_nulls=True))
+    )
+    return expanded, spans.filter("bad")["list"]

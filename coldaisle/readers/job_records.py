@@ -10,6 +10,7 @@ import polars as pl
 from coldaisle.tables import JOBS
 
 from . import job_values as values
+from .hostlists import expand_column
 from .reading import Reading, Rows
 from .times import Clock
 
@@ -20,7 +21,10 @@ _BATCH = 50_000
 
 @dataclass
 class Job:
-    """A row of `jobs`, with times in seconds since 1970. Empty or negative means unknown."""
+    """A row of `jobs`, with times in seconds since 1970. Empty or negative means unknown.
+
+    Give either `nodes` or a `hostlist` in Slurm's notation.
+    """
 
     job_id: str
     user_name: str
@@ -28,7 +32,6 @@ class Job:
     partition: str
     job_name: str
     state: str
-    nodes: list[str] | None
     submit_time: float | None
     start_time: float | None
     end_time: float | None
@@ -36,6 +39,8 @@ class Job:
     exit_code: float | None
     cpu_s: float | None
     mem_peak_bytes: float | None
+    nodes: list[str] | None = None
+    hostlist: str = ""
     qos: str = ""
     app: str = ""
     constraints: str = ""
@@ -93,7 +98,9 @@ def _checked(jobs: pl.DataFrame, reading: Reading) -> Iterator[Rows]:
     measured = pl.col(
         "cpus", "time_limit_s", "mem_request_bytes", "mem_peak_bytes", "reported_energy_j"
     )
-    jobs = jobs.with_columns(values.positive(measured))
+    jobs = jobs.with_columns(
+        values.positive(measured), pl.coalesce("nodes", expand_column(jobs["hostlist"]))
+    )
     times = {name: jobs[name] for name in values.TIMES}
     jobs = values.checked(values.with_times(jobs, times, Clock(reading.parsing)))
     yield reading.rejects(jobs.drop_nulls("reason"))

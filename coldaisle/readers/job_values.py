@@ -28,24 +28,28 @@ _STATES = {word: state for state, words in _OTHER_WORDS.items() for word in word
 
 def seconds(text: pl.Expr) -> pl.Expr:
     """From `D-HH:MM:SS`, `HH:MM:SS` or `MM:SS.mmm`. Words such as UNLIMITED are null."""
-    parts = text.str.extract_groups(r"^(?:(?:(\d+)(?:-| days?,? ))?(\d+):)?(\d+):(\d+(?:\.\d+)?)$")
-    days, hours, minutes, rest = (parts.struct[i].cast(pl.Float64, strict=False) for i in range(4))
-    return days.fill_null(0) * 86_400 + hours.fill_null(0) * 3600 + minutes * 60 + rest
+    valid = text.str.contains(r"^(([0-9]+(-| days?,? ))?[0-9]+:)?[0-9]+:[0-9]+(\.[0-9]+)?$")
+    parts = text.str.replace_many([" days, ", " days ", " day, ", " day ", "-"], [":"]).str.split(
+        ":"
+    )
+    numbers = parts.cast(pl.List(pl.Float64), strict=False)
+    units = enumerate((1, 60, 3600, 86_400), 1)
+    return pl.when(valid).then(
+        pl.sum_horizontal(numbers.list.get(-at, null_on_oob=True) * unit for at, unit in units)
+    )
 
 
 def scaled(text: pl.Expr, base: int, default_power: int = 0) -> pl.Expr:
-    """From `12.5G` or `15240kb`. A bare number is in units of `base` to the `default_power`."""
-    parts = text.str.to_uppercase().str.extract_groups(r"^(\d+(?:\.\d+)?) ?([KMGTPB]?)I?B?$")
-    powers = {"": default_power, "B": 0, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}
+    """From `12.5G`. A bare number is in units of `base` to the `default_power`."""
+    powers = {"": default_power, "K": 1, "M": 2, "G": 3, "T": 4, "P": 5}
     factors = {letter: float(base**power) for letter, power in powers.items()}
-    return parts.struct[0].cast(pl.Float64, strict=False) * parts.struct[1].replace_strict(
-        factors, default=None
-    )
+    number = text.str.strip_chars_end("KMGTP").cast(pl.Float64, strict=False)
+    return number * text.str.strip_chars_start("0123456789.").replace_strict(factors, default=None)
 
 
 def positive(number: pl.Expr) -> pl.Expr:
     """Schedulers write 0 or -1 for what they did not measure, and 2^64 less a little."""
-    return pl.when((number > 0) & (number < 2.0**62)).then(number)
+    return pl.when(number.is_between(0, 2.0**62, closed="none")).then(number)
 
 
 def state(text: pl.Expr) -> pl.Expr:

@@ -20,7 +20,8 @@ def open_lines(document: Document, reading: Reading) -> Iterator[Rows] | None:
     lines = [line for line in document.first_lines if not re.match(_NOT_A_RECORD, line)][:5]
     if not any("=" in line for line in lines):
         return None
-    return _read(document, reading) if pl.Series(lines).str.contains(_POINT).any() else None
+    points = pl.Series(lines).str.contains(_POINT)
+    return _read(document, reading) if points[0] or 2 * points.sum() > len(lines) else None
 
 
 def _read(document: Document, reading: Reading) -> Iterator[Rows]:

@@ -1,6 +1,7 @@
 """Slurm's accounting, as `sacct` prints it with any fields in any order."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -22,6 +23,10 @@ _USED = {
     *("nodelist", "ntasks", "totalcpu", "usercpu", "systemcpu", "reqmem", "maxrss", "alloctres"),
     *("reqtres", "allocgres", "tresusageintot", "consumedenergy", "consumedenergyraw"),
 }
+_REQUEST = (
+    *("alloccpus", "ncpus", "reqcpus", "nnodes", "allocnodes", "hosts"),
+    *("reqmem", "alloctres", "reqtres", "allocgres"),
+)
 _PER_CPU_FLAG_MB = 2**31
 _MB = 2**20
 
@@ -41,16 +46,18 @@ def _read(document: Document, layout: Layout, reading: Reading) -> Iterator[Rows
     }
     clock = Clock(reading.parsing)
     jobs, steps = [], []
-    for rows, refused in records(document, layout):
-        yield reading.rejects(refused)
-        rows = rows.with_columns(
-            pl.lit(None, pl.String).alias(f) for f in sorted(_USED) if f not in rows
-        )
-        rows = rows.with_columns(job_id=pl.coalesce("jobid", "jobidraw"))
-        is_step = pl.col("job_id").str.contains(".", literal=True)
-        steps.append(_steps(rows.filter(is_step)))
-        jobs.append(_jobs(rows.filter(~is_step), clock, cut=bool(layout.spans)))
-    yield from _assembled(pl.concat(jobs), pl.concat(steps), reading)
+    # The values of one batch are parsed while the next is being split.
+    with ThreadPoolExecutor(1) as helper:
+        for rows, refused in records(document, layout, _USED):
+            yield reading.rejects(refused)
+            rows = rows.with_columns(
+                pl.lit(None, pl.String).alias(f) for f in sorted(_USED) if f not in rows
+            )
+            rows = rows.with_columns(job_id=pl.coalesce("jobid", "jobidraw"))
+            is_step = pl.col("job_id").str.contains(".", literal=True)
+            jobs.append(helper.submit(_jobs, rows.filter(~is_step), clock, cut=bool(layout.spans)))
+            steps.append(_steps(rows.filter(is_step)))
+    yield from _assembled(pl.concat(batch.result() for batch in jobs), pl.concat(steps), reading)
 
 
 def _assembled(jobs: pl.DataFrame, steps: pl.DataFrame, reading: Reading) -> Iterator[Rows]:
@@ -83,54 +90,56 @@ def _assembled(jobs: pl.DataFrame, steps: pl.DataFrame, reading: Reading) -> Ite
 
 
 def _steps(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.select(
-        "line",
-        pl.col("job_id").str.extract(r"^([^.]*)"),
-        text="record",
-        extern=pl.col("job_id").str.ends_with(".extern"),
-        mem_bytes=_peak_memory(),
-        cpu_s=_cpu_time(),
-        energy_j=_energy(),
+    return (
+        rows.lazy()
+        .select(
+            "line",
+            pl.col("job_id").str.splitn(".", 2).struct[0].alias("job_id"),
+            "text",
+            extern=pl.col("job_id").str.ends_with(".extern"),
+            mem_bytes=_peak_memory(),
+            cpu_s=_cpu_time(),
+            energy_j=_energy(),
+        )
+        .collect()
     )
 
 
 def _jobs(rows: pl.DataFrame, clock: Clock, *, cut: bool) -> pl.DataFrame:
-    counts = (
-        _count("alloccpus"),
-        _count("ncpus"),
-        scaled(_tres("alloctres", "cpu"), 1024),
-        _count("reqcpus"),
+    rows = rows.with_columns(nodes=expand_column(rows["nodelist"]))
+    # Jobs ask for few different things, so each request is parsed once.
+    requests = rows.with_columns(hosts=pl.col("nodes").list.len()).select(_REQUEST)
+    parsed = (
+        requests.unique()
+        .lazy()
+        .with_columns(cpus=_cpus(), size=_requested_size())
+        .with_columns(gpus=_gpus(), mem_request_bytes=_requested_memory())
     )
-    rows = rows.with_columns(
-        nodes=expand_column(rows["nodelist"]),
-        cpus=pl.coalesce(positive(count) for count in counts),
-        state=values.state(pl.col("state")),
+    sizes = requests.join(
+        parsed.collect(), _REQUEST, "left", nulls_equal=True, maintain_order="left"
     )
-    jobs = rows.select(
-        "line",
-        "job_id",
-        "account",
-        "partition",
-        "qos",
-        "constraints",
-        "state",
-        "nodes",
-        "cpus",
-        text="record",
-        user_name=pl.coalesce("user", "uid"),
-        job_name="jobname",
-        exit_code=pl.when(~pl.col("state").is_in(UNFINISHED).fill_null(False)).then(
-            values.exit_code(pl.col("exitcode"))
-        ),
-        elapsed_s=pl.coalesce(_count("elapsedraw"), seconds(pl.col("elapsed"))),
-        time_limit_s=positive(
-            pl.coalesce(seconds(pl.col("timelimit")), _count("timelimitraw") * 60)
-        ),
-        gpus=_gpus(),
-        cpu_s=_cpu_time(),
-        mem_request_bytes=_requested_memory(),
-        mem_peak_bytes=_peak_memory(),
-        reported_energy_j=_energy(),
+    state = pl.col("state")
+    jobs = (
+        rows.hstack(sizes["cpus", "gpus", "mem_request_bytes"])
+        .lazy()
+        .with_columns(values.state(state))
+        .select(
+            *("line", "text", "job_id", "account", "partition", "qos", "constraints", "state"),
+            *("nodes", "cpus", "gpus", "mem_request_bytes"),
+            user_name=pl.coalesce("user", "uid"),
+            job_name="jobname",
+            exit_code=pl.when(~state.is_in(UNFINISHED).fill_null(False)).then(
+                values.exit_code(pl.col("exitcode"))
+            ),
+            elapsed_s=pl.coalesce(_count("elapsedraw"), seconds(pl.col("elapsed"))),
+            time_limit_s=positive(
+                pl.coalesce(seconds(pl.col("timelimit")), _count("timelimitraw") * 60)
+            ),
+            cpu_s=_cpu_time(),
+            mem_peak_bytes=_peak_memory(),
+            reported_energy_j=_energy(),
+        )
+        .collect()
     )
     times = {f"{field}_time": rows[field] for field in ("submit", "start", "end")}
     jobs = values.with_times(jobs, times, clock)
@@ -154,6 +163,13 @@ def _tres(field: str, name: str) -> pl.Expr:
     return pl.col(field).str.extract(rf"(?:^|,){name}=([^,]*)")
 
 
+def _cpus() -> pl.Expr:
+    allocated = scaled(_tres("alloctres", "cpu"), 1024)
+    return pl.coalesce(
+        map(positive, (_count("alloccpus"), _count("ncpus"), allocated, _count("reqcpus")))
+    )
+
+
 def _gpus() -> pl.Expr:
     """`gres/gpu` is the total. Where only typed counts are tracked, they are added up."""
     typed = pl.col("alloctres").str.extract_all(r"gres/gpu:[^=,]*=\d+")
@@ -168,7 +184,7 @@ def _gpus() -> pl.Expr:
 
 
 def _node_count() -> pl.Expr:
-    return pl.coalesce(positive(pl.col("nodes").list.len()), _count("nnodes"), _count("allocnodes"))
+    return pl.coalesce(positive(pl.col("hosts")), _count("nnodes"), _count("allocnodes"))
 
 
 def _cpu_time() -> pl.Expr:
@@ -187,10 +203,13 @@ def _energy() -> pl.Expr:
     )
 
 
+def _requested_size() -> pl.Expr:
+    return scaled(pl.col("reqmem").str.strip_chars_end("cn"), 1024, default_power=2)
+
+
 def _requested_memory() -> pl.Expr:
     """Up to Slurm 20.11 ReqMem ends in c (per CPU) or n (per node). Later it is the total."""
-    text = pl.col("reqmem")
-    size = scaled(text.str.strip_chars_end("cn"), 1024, default_power=2)
+    text, size = pl.col("reqmem"), pl.col("size")
     flagged = size - _PER_CPU_FLAG_MB * _MB
     requested = (
         pl.when(flagged >= 0)

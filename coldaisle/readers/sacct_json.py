@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from .files import Document
-from .hostlists import expand
 from .job_records import Job, job_rows
 from .json_text import dig, items, json_head, json_values, plain
 from .reading import Reading, Rows
@@ -32,7 +31,7 @@ def _job(job: Any) -> Job:
     steps, allocated = items(job, "steps"), items(job, "tres", "allocated")
     state = dig(job, "state", "current")
     state = plain(state[0] if isinstance(state, list) and state else state)
-    hosts = expand(plain(dig(job, "nodes")))
+    hosts = plain(dig(job, "nodes")).replace("None assigned", "")
     limit = _number(job, "time", "limit") or 0
     typed_gpus = sum(
         _number(t, "count") or 0 for t in allocated if plain(dig(t, "name")).startswith("gpu:")
@@ -56,7 +55,7 @@ def _job(job: Any) -> Job:
         end_time=_number(job, "time", "end"),
         elapsed_s=_number(job, "time", "elapsed"),
         time_limit_s=60 * limit if limit < _NO_VAL else None,
-        nodes=hosts,
+        hostlist=hosts,
         cpus=_tres(allocated, "cpu") or _number(job, "required", "CPUs"),
         gpus=(_tres(allocated, "gres", "gpu") or typed_gpus) if allocated else None,
         # In 22.05 CPU time is on the steps alone.

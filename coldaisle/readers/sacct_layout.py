@@ -1,7 +1,7 @@
 """Splitting sacct's text into fields. It escapes nothing, so the fields' shapes decide."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,19 +13,20 @@ from .reading import Reading
 # Every delimiter becomes this one, and a record is cut into fields there.
 _SEP = "\x1f"
 _LINES_PER_RECORD = 2_000
+_ONE_LINE = f"[^{_SEP}\n]*"
 _FREE_TEXT = re.compile("jobname|(admin|system)?comment|workdir|submitline|extra|std(out|err|in)")
 # The shape of each field's values, by a pattern for its name. Other fields hold any one line.
 _SHAPES = {
     _FREE_TEXT.pattern: "(?s:.*?)",
-    "jobid(raw)?": rf"\d[^{_SEP}\n]*",
-    "submit|eligible|start|end": rf"[^{_SEP}\n]*\d[^{_SEP}\n]*|Unknown|None|",
-    "(n|alloc|req)(cpus|nodes)|ntasks|elapsedraw|uid|gid": r"[\d.]*[KMG]?",
-    "elapsed|(total|user|system)cpu|cputime|timelimit": r"[\d:.-]*\+?|[A-Z][A-Za-z_]+\+?",
-    "(derived)?exitcode": r"[\d:]*",
-    "state": r"(?:[A-Z_]+(?: by -?\d+)?\+?)?",
+    "jobid(raw)?": rf"[0-9][^{_SEP}\n]*",
+    "submit|eligible|start|end": rf"[^{_SEP}\n]*[0-9][^{_SEP}\n]*|Unknown|None|",
+    "(n|alloc|req)(cpus|nodes)|ntasks|elapsedraw|uid|gid": r"[0-9.]*[KMG]?",
+    "elapsed|(total|user|system)cpu|cputime|timelimit": r"[0-9:.-]*\+?|[A-Z][A-Za-z_]+\+?",
+    "(derived)?exitcode": r"[0-9:]*",
+    "state": r"(?:[A-Z_]+(?: by -?[0-9]+)?\+?)?",
     "constraints": rf"(?:[^{_SEP}\s]+(?:{_SEP}[^{_SEP}\s]+)*)?",
     "": "",
-    ".*": f"[^{_SEP}\n]*",
+    ".*": _ONE_LINE,
 }
 # Columns that mark a job table of someone's own making.
 _FOREIGN = {"app", "cores", "cpus", "gpus", "nodes", "hosts", "queue", "username", "starttime"}
@@ -54,6 +55,15 @@ class Layout:
         return [at for at, field in enumerate(self.fields) if _FREE_TEXT.fullmatch(field)]
 
     @cached_property
+    def plain_pattern(self) -> str:
+        """For the usual record, in which no field holds a delimiter."""
+        shapes = (
+            _ONE_LINE if at in self.free or field == "constraints" else shape
+            for at, (field, shape) in enumerate(zip(self.fields, self.shapes, strict=True))
+        )
+        return "^" + _SEP.join(f"(?:{shape})" for shape in shapes) + "$"
+
+    @cached_property
     def pattern(self) -> str:
         return "^" + _SEP.join(f"({shape})" for shape in self.shapes) + "$"
 
@@ -80,8 +90,10 @@ def find_layout(document: Document, reading: Reading) -> Layout | None:
     return None
 
 
-def records(document: Document, layout: Layout) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
-    """Batches of records (line, text and a column per field), each with the lines it refused."""
+def records(
+    document: Document, layout: Layout, wanted: Container[str]
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Batches of records (line, text and the wanted fields), each with the lines it refused."""
     carried = pl.DataFrame(schema={"line": pl.Int64, "text": pl.String})
     for batch in document.lines():
         lines = pl.concat([carried, batch.filter(pl.col("line") > layout.header_lines)])
@@ -93,8 +105,8 @@ def records(document: Document, layout: Layout) -> Iterator[tuple[pl.DataFrame, 
                 whole = marked["whole"].arg_true()
                 keep = max(whole[-1] if len(whole) else 0, len(marked) - _LINES_PER_RECORD)
                 marked, carried = marked[:keep], lines[start + keep :]
-            yield _split(marked, layout)
-    yield _split(_marked(carried, layout), layout)
+            yield _split(marked, layout, wanted)
+    yield _split(_marked(carried, layout), layout, wanted)
 
 
 def _headed(line: str, number: int, below: str) -> Layout | None:
@@ -114,7 +126,7 @@ def _headed(line: str, number: int, below: str) -> Layout | None:
 def _sections(lines: pl.DataFrame, layout: Layout) -> Iterator[tuple[int, int, Layout]]:
     """Dumps that were appended to one file each bring their own header."""
     start = 0
-    for at in lines["text"].str.contains(r"(?i)\bjobid(raw)?\b").arg_true():
+    for at in lines["text"].str.contains("(?i-u)jobid").arg_true():
         below = lines["text"][at + 1] if at + 1 < len(lines) else ""
         if header := _headed(lines["text"][at], 0, below):
             yield start, at, layout
@@ -134,29 +146,47 @@ def _marked(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         record = cells.str.strip_suffix(_SEP).str.replace_all('""', '"', literal=True)
     else:
         record = text.str.strip_chars_end(" ").str.replace_all(layout.delimiter, _SEP, literal=True)
-    return lines.with_columns(record=record).with_columns(
-        whole=pl.col("record").str.contains(layout.pattern)
-    )
+    lines = lines.with_columns(record=record)
+    exact = lines["record"].str.contains(layout.plain_pattern)
+    others = (~exact).arg_true()
+    whole = exact.clone().scatter(others, lines["record"][others].str.contains(layout.pattern))
+    return lines.with_columns(exact=exact, whole=whole)
 
 
-def _split(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _split(
+    lines: pl.DataFrame, layout: Layout, wanted: Container[str]
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     joined, refused = _mended(lines, layout)
-    whole = lines.filter("whole").drop("whole")
-    rows = pl.concat([whole.join(joined, "line", "anti"), joined]).sort("line")
-    names = [f"#{index}" for index in range(len(layout.fields))]
-    exact = pl.col("record").str.count_matches(_SEP, literal=True) == len(names) - 1
-    cut = pl.col("record").str.split_exact(_SEP, len(names) - 1).struct.rename_fields(names)
-    matched = pl.col("record").str.extract_groups(layout.pattern).struct.rename_fields(names)
-    plain = rows.filter(exact).with_columns(record=cut).unnest("record")
-    surplus = rows.filter(~exact).with_columns(record=matched).unnest("record")
-    surplus = surplus.with_columns(
-        pl.col(names).str.replace_all(_SEP, layout.delimiter, literal=True)
+    columns = {field: str(at) for at, field in enumerate(layout.fields) if field in wanted}
+    names = [str(at) for at in range(len(layout.fields))]
+    is_plain = pl.col("exact") & ~pl.col("line").is_in(joined["line"].implode())
+
+    plain = lines.filter(is_plain)
+    data = plain["record"].str.join("\n").item().encode()
+    schema = dict.fromkeys(names, pl.String)
+    cells = (
+        pl.scan_csv(data, has_header=False, separator=_SEP, quote_char=None, schema=schema)
+        if data
+        else pl.LazyFrame(schema=schema)
     )
-    columns = {field: name for field, name in zip(layout.fields, names, strict=True) if field}
-    fields = (
-        pl.when(pl.col(name) != "").then(name).alias(field) for field, name in columns.items()
+    rows = plain.select("line", "text").hstack(cells.select(**columns).collect())
+
+    # Where free text holds delimiters or line breaks, the pattern says which field has them.
+    odd = pl.concat([joined, lines.filter("whole", ~is_plain).select(joined.columns)]).unique(
+        "line", keep="first"
     )
-    return pl.concat([plain, surplus]).sort("line").select("line", *fields, record="text"), refused
+    if len(odd):
+        groups = (
+            odd["record"]
+            .str.extract_groups(layout.pattern)
+            .struct.rename_fields(names)
+            .struct.unnest()
+        )
+        restored = pl.all().str.replace_all(_SEP, layout.delimiter, literal=True).replace("", None)
+        rows = pl.concat(
+            [rows, odd.select("line", "text").hstack(groups.select(**columns).select(restored))]
+        ).sort("line")
+    return rows, refused
 
 
 def _mended(lines: pl.DataFrame, layout: Layout) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -59,6 +59,8 @@ def find_header(document: Document, is_header: IsHeader) -> Header | None:
         names = list(pl.read_parquet_schema(document.seekable_source()))
         return Header(0, "", names) if is_header(names) else None
     for number, line in enumerate(document.first_lines[:50], 1):
+        if number == len(document.first_lines) and line.count('"') % 2:
+            line += '"'  # The head may end within a very long header.
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             if delimiter in line and is_header(names := _names(line, delimiter)):
                 return Header(number, delimiter, names)
@@ -77,6 +79,10 @@ def blocks(document: Document, header: Header, is_header: IsHeader) -> Iterator[
             while first <= header.line and (line := rest.readline()):
                 names, first = _names(line.decode(), delimiter), first + 1
             chunk = rest.read()
+            if first > header.line and not is_header(names):
+                raise ReadError(
+                    f"Its header, on line {header.line}, is malformed. Check its quotes."
+                )
         if len(names) > limits.COLUMNS:
             raise ReadError(f"It has over {limits.COLUMNS:,} columns, the limit. Split it.")
         if not chunk:

@@ -1,0 +1,124 @@
+"""Reading sacct output, beside slurm2sql on the same lines, and at ten times the size.
+
+The lines are the simulator's jobs and steps, in the fields and delimiter that slurm2sql asks for.
+`parser` stops at rows in memory, and the others go on to their stored tables. Each is a process of
+its own; imports are not timed.
+"""
+
+import io
+import resource
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import slurm2sql
+
+from coldaisle.lake.ingest import ingest
+from coldaisle.lake.publish import publish
+from coldaisle.lake.store import Lake
+from coldaisle.readers import read_file
+from coldaisle.readers.reading import Reading
+from coldaisle.settings import Parsing, Settings, Source
+from coldaisle.synthetic.files import sacct_text
+from coldaisle.synthetic.fleet import make_fleet
+from coldaisle.synthetic.jobs import make_jobs
+from coldaisle.tables import JOBS, REJECTS
+
+LINES = 200_000
+FIELDS = [name for name in [*slurm2sql.COLUMNS, *slurm2sql.COLUMNS_EXTRA] if name[0] != "_"]
+
+
+def write_dump(path: Path, lines: int) -> None:
+    rng, days = np.random.default_rng(0), 110
+    fleet = make_fleet(434, days, 0, rng)
+    text = sacct_text(make_jobs(fleet, days, rng), fleet, days)
+    rows = pl.read_csv(io.StringIO(text), separator="|", infer_schema=False, n_rows=LINES)
+    rows = rows.with_columns(
+        JobIDRaw="JobID",
+        AllocCPUS="NCPUS",
+        ReqCPUS="NCPUS",
+        ReqTRES="AllocTRES",
+        UserCPU="TotalCPU",
+        CPUTime="TotalCPU",
+        NNodes=pl.col("NodeList").str.count_matches(",") + 1,
+        ReqMem=pl.col("AllocTRES").str.extract(r"mem=(\w+)"),
+        TRESUsageInTot=pl.format("cpu={},mem={}", "TotalCPU", "MaxRSS"),
+        SubmitLine=pl.format("sbatch -J {} run.sh", "JobName"),
+    )
+    with path.open("w") as file:
+        print(";|;".join(FIELDS), file=file)
+        for copy in range(lines // LINES):
+            renumbered = rows.with_columns(
+                pl.col("JobID", "JobIDRaw").str.replace("^", str(copy + 1))
+            )
+            cells = (
+                pl.col(name).cast(pl.String).fill_null("") if name in rows else pl.lit("")
+                for name in FIELDS
+            )
+            print(
+                renumbered.select(pl.concat_str(cells, separator=";|;").str.join("\n")).item(),
+                file=file,
+            )
+
+
+def with_parser(path: Path) -> int:
+    tables = read_file(path, Reading(Parsing(timezone="UTC")))
+    return sum(len(rows) for table, rows in tables if table is JOBS)
+
+
+def with_coldaisle(path: Path) -> int:
+    lake = Lake(path.with_suffix(".lake"))
+    settings = Settings(format_version=1, sources=(Source(name="sacct", path=str(path)),))
+    with lake.writing(), ThreadPoolExecutor(1) as executor:
+        ingest(lake, settings, path.parent, executor)
+        publish(lake, settings, [JOBS, REJECTS], executor)
+    assert lake.count(REJECTS) == 0
+    return lake.count(JOBS)
+
+
+def with_slurm2sql(path: Path) -> int:
+    database = sqlite3.connect(path.with_suffix(".db"))
+    with path.open() as lines:
+        assert slurm2sql.slurm2sql(database, raw_sacct=lines) == 0
+    return database.execute("SELECT count(*) FROM allocations").fetchone()[0]
+
+
+def timed(tool: Callable[[Path], int], path: Path) -> tuple[int, float, float]:
+    start = time.perf_counter()
+    jobs = tool(path)
+    return (
+        jobs,
+        time.perf_counter() - start,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+    )
+
+
+def main() -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh,
+    ):
+        for tool, lines in (
+            (with_slurm2sql, LINES),
+            (with_parser, LINES),
+            (with_coldaisle, LINES),
+            (with_coldaisle, 10 * LINES),
+        ):
+            path = Path(folder) / f"{lines}.txt"
+            if not path.exists():
+                fresh.submit(write_dump, path, lines).result()
+            jobs, seconds, peak_gb = fresh.submit(timed, tool, path).result()
+            print(
+                f"{tool.__name__[5:]:10} {lines:9,} lines {jobs:9,} jobs {seconds:6.2f} s"
+                f" {lines / seconds:9,.0f} lines/s {peak_gb:5.2f} GB"
+            )
+
+
+if __name__ == "__main__":
+    main()
