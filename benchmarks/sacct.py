@@ -2,7 +2,7 @@
 
 The lines are the simulator's jobs and steps, in the fields and delimiter that slurm2sql asks for.
 `parser` stops at rows in memory, and the others go on to their stored tables. Each is a process of
-its own; imports are not timed.
+its own; imports are not timed. The short runs give the median of five.
 """
 
 import io
@@ -113,7 +113,9 @@ def main() -> None:
             path = Path(folder) / f"{lines}.txt"
             if not path.exists():
                 fresh.submit(write_dump, path, lines).result()
-            jobs, seconds, peak_gb = fresh.submit(timed, tool, path).result()
+            repeats = 5 if lines == LINES and tool is not with_slurm2sql else 1
+            runs = sorted(fresh.submit(timed, tool, path).result() for _ in range(repeats))
+            jobs, seconds, peak_gb = runs[repeats // 2]
             print(
                 f"{tool.__name__[5:]:10} {lines:9,} lines {jobs:9,} jobs {seconds:6.2f} s"
                 f" {lines / seconds:9,.0f} lines/s {peak_gb:5.2f} GB"

@@ -183,9 +183,9 @@ def documents(path: Path) -> Iterator[Document]:
 
 def numbered_lines(first: int, chunk: bytes) -> pl.DataFrame:
     lines = pl.read_lines(chunk, name="text", row_index_name="line", row_index_offset=first)
-    return lines.with_columns(
-        pl.col("line").cast(pl.Int64), pl.col("text").str.strip_chars_end("\r")
-    )
+    if b"\r" in chunk:
+        lines = lines.with_columns(pl.col("text").str.strip_chars_end("\r"))
+    return lines.cast({"line": pl.Int64})
 
 
 def _unpacked(document: Document, budget: _Budget, depth: int) -> Iterator[Document]:

@@ -13,6 +13,8 @@ from .reading import first_reason
 from .times import Clock
 
 TIMES = ("submit_time", "start_time", "end_time")
+# The start of 1970, which stands for a time that has not come.
+_NEVER = r"^(-?[01](\.0+)?$|1970\D|1969\D|\d\d?\D\d\d?\D19(69|70)\b)"
 _OTHER_WORDS = {
     "COMPLETED": "CD DONE COMPLETE",
     "FAILED": "F EXIT",
@@ -72,22 +74,26 @@ def with_times(jobs: pl.DataFrame, cells: Mapping[str, pl.Series], clock: Clock)
     blank = pl.repeat(None, len(jobs), dtype=pl.String, eager=True)
     columns = [cells.get(name, blank) for name in TIMES]
     submits, starts, ends = clock.candidates(columns)
-    options = list(_orders(submits[0], starts, ends))
-    least = pl.min_horizontal(cost for cost, _, _ in options)
-    times = jobs.select(pl.col("elapsed_s")).select(
-        submit_time=submits[0],
-        start_time=pl.coalesce(pl.when(cost == least).then(start) for cost, start, _ in options),
-        end_time=pl.coalesce(pl.when(cost == least).then(end) for cost, _, end in options),
-    )
-    never = r"^(-?[01](\.0+)?$|1970\D|1969\D|\d\d?\D\d\d?\D19(69|70)\b)"
-    stated = (pl.lit(column.cast(pl.String).str.strip_chars()) for column in columns)
-    bad_time = pl.coalesce(
-        pl.when(pl.col(name).is_null(), ~is_absent(cell), ~cell.str.contains(never)).then(
-            pl.lit(name)
+    times = pl.DataFrame(dict(zip(TIMES, (submits[0], starts[0], ends[0]), strict=True)))
+    if not (starts[0].equals(starts[1]) and ends[0].equals(ends[1])):
+        options = list(_orders(submits[0], starts, ends))
+        least = pl.min_horizontal(cost for cost, _, _ in options)
+        times = times.with_columns(
+            jobs.select(
+                start_time=pl.coalesce(
+                    pl.when(cost == least).then(start) for cost, start, _ in options
+                ),
+                end_time=pl.coalesce(pl.when(cost == least).then(end) for cost, _, end in options),
+            )
         )
-        for name, cell in zip(TIMES, stated, strict=True)
+
+    def unreadable(name: str, column: pl.Series) -> pl.Expr:
+        cell = pl.when(pl.col(name).is_null()).then(column.cast(pl.String)).str.strip_chars()
+        return pl.when(~is_absent(cell), ~cell.str.contains(_NEVER)).then(pl.lit(name))
+
+    return jobs.with_columns(times).with_columns(
+        bad_time=pl.coalesce(map(unreadable, TIMES, columns))
     )
-    return jobs.with_columns(times).with_columns(bad_time=bad_time)
 
 
 def checked(jobs: pl.DataFrame, *more: tuple[pl.Expr, str | pl.Expr]) -> pl.DataFrame:

@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import polars as pl
+
 from coldaisle.errors import ReadError
 
 from . import limits
@@ -34,17 +37,24 @@ def json_values(document: Document) -> Iterator[tuple[int, Any]]:
             " spans."
         )
     text = data.decode(document.encoding, "coldaisle")
+    if _depth(text) > limits.JSON_DEPTH:
+        raise ReadError(_TOO_DEEP)
     decoder, line, at, counted = json.JSONDecoder(), 1, 0, 0
     while start := _START.search(text, at):
         line, counted = line + text.count("\n", counted, start.start()), start.start()
         try:
             value, at = decoder.raw_decode(text, counted)
-        except RecursionError:
-            raise ReadError(_TOO_DEEP) from None
         except ValueError as error:
             raise ReadError(f"Its JSON is broken or cut short: {error}. Export it again.") from None
         for item in value if isinstance(value, list) else [value]:
             yield line, item
+
+
+def _depth(text: str) -> int:
+    brackets = pl.Series([text]).str.replace_all(r'(?s)"(?:[^"\\]|\\.)*"|[^"\[\]{}]+', "").item()
+    marks = np.frombuffer(brackets.encode(), np.uint8)
+    steps = np.isin(marks, list(b"[{")).astype(np.int8) - np.isin(marks, list(b"]}"))
+    return int(steps.cumsum(dtype=np.int32).max(initial=0))
 
 
 def dig(value: Any, *keys: str) -> Any:

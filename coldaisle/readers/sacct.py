@@ -23,6 +23,8 @@ _USED = {
     *("nodelist", "ntasks", "totalcpu", "usercpu", "systemcpu", "reqmem", "maxrss", "alloctres"),
     *("reqtres", "allocgres", "tresusageintot", "consumedenergy", "consumedenergyraw"),
 }
+# Fields that say no more than another does.
+_REDUNDANT = {"jobid": ["jobidraw"], "totalcpu": ["usercpu", "systemcpu"], "ncpus": ["alloccpus"]}
 _REQUEST = (
     *("alloccpus", "ncpus", "reqcpus", "nnodes", "allocnodes", "hosts"),
     *("reqmem", "alloctres", "reqtres", "allocgres"),
@@ -45,10 +47,11 @@ def _read(document: Document, layout: Layout, reading: Reading) -> Iterator[Rows
         f: "used" if f in _USED else "ignored: not needed" for f in layout.fields if f
     }
     clock = Clock(reading.parsing)
+    wanted = _USED.difference(*(_REDUNDANT.get(field, ()) for field in layout.fields))
     jobs, steps = [], []
     # The values of one batch are parsed while the next is being split.
     with ThreadPoolExecutor(1) as helper:
-        for rows, refused in records(document, layout, _USED):
+        for rows, refused in records(document, layout, wanted):
             yield reading.rejects(refused)
             rows = rows.with_columns(
                 pl.lit(None, pl.String).alias(f) for f in sorted(_USED) if f not in rows
@@ -95,7 +98,7 @@ def _steps(rows: pl.DataFrame) -> pl.DataFrame:
         .select(
             "line",
             pl.col("job_id").str.splitn(".", 2).struct[0].alias("job_id"),
-            "text",
+            text="job_id",
             extern=pl.col("job_id").str.ends_with(".extern"),
             mem_bytes=_peak_memory(),
             cpu_s=_cpu_time(),
@@ -146,12 +149,15 @@ def _jobs(rows: pl.DataFrame, clock: Clock, *, cut: bool) -> pl.DataFrame:
     # A job that is cancelled before it starts has its end as its start.
     never_ran = pl.lit(rows["nodelist"] == "None assigned").fill_null(False)
     jobs = jobs.with_columns(pl.when(~never_ran).then(pl.col("start_time")))
-    needed = rows.select("job_id", "user", "nodelist", "alloctres", "elapsed")
-    was_cut = needed.select(pl.any_horizontal(pl.all().str.ends_with("+")) & cut).to_series()
-    return values.checked(jobs).with_columns(
-        reason=pl.when(was_cut)
-        .then(pl.lit("sacct cut a field to fit its column; run it with -P"))
-        .otherwise("reason")
+    jobs = values.checked(jobs)
+    if cut:
+        needed = rows.select("job_id", "user", "nodelist", "alloctres", "elapsed")
+        was_cut = needed.select(pl.any_horizontal(pl.all().str.ends_with("+"))).to_series()
+        reason = pl.lit("sacct cut a field to fit its column; run it with -P")
+        jobs = jobs.with_columns(reason=pl.when(was_cut).then(reason).otherwise("reason"))
+    # Copied out, since a view of any line would keep the whole batch's text in memory.
+    return jobs.with_columns(
+        text=pl.concat_str(pl.when(pl.col("reason").is_not_null()).then("text"), pl.lit(""))
     )
 
 

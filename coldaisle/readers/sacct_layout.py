@@ -135,6 +135,7 @@ def _sections(lines: pl.DataFrame, layout: Layout) -> Iterator[tuple[int, int, L
 
 
 def _marked(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Adds `record`, and whether that is `whole` by itself, and has the `exact` field count."""
     text = pl.col("text")
     if layout.spans:
         columns = (text.str.slice(a, b - a).str.strip_chars() for a, b in layout.spans)
@@ -145,7 +146,9 @@ def _marked(lines: pl.DataFrame, layout: Layout) -> pl.DataFrame:
         cells = (text + layout.delimiter).str.replace_all(cell, "${1}${2}" + _SEP)
         record = cells.str.strip_suffix(_SEP).str.replace_all('""', '"', literal=True)
     else:
-        record = text.str.strip_chars_end(" ").str.replace_all(layout.delimiter, _SEP, literal=True)
+        if lines["text"].str.ends_with(" ").any():
+            text = text.str.strip_chars_end(" ")
+        record = text.str.replace_all(layout.delimiter, _SEP, literal=True)
     lines = lines.with_columns(record=record)
     exact = lines["record"].str.contains(layout.plain_pattern)
     others = (~exact).arg_true()

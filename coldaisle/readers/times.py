@@ -11,6 +11,7 @@ from coldaisle.settings import Parsing
 
 _EARLIEST = datetime(1990, 1, 1, tzinfo=UTC)
 _LATEST = datetime(2200, 1, 1, tzinfo=UTC)
+_SAMPLE = 400
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
 _CLOCK = (
@@ -45,17 +46,24 @@ class Clock:
 
         The two differ only in the hour that is repeated when the clocks go back.
         """
-        texts = [column.cast(pl.String).unique() for column in columns if not _is_datetime(column)]
-        distinct = pl.concat([pl.Series(dtype=pl.String), *texts]).unique().drop_nulls()
-        known = self._zoned(self._parse(distinct))
+        texts = [column.cast(pl.String) for column in columns if not _is_datetime(column)]
+        # All together, so that one column's dates can settle another's.
+        parsed = self._of_texts(pl.concat([pl.Series(dtype=pl.String), *texts]))
         results = []
         for column in columns:
             if _is_datetime(column):
                 times = self._zoned(_split_native(column))
             else:
-                times = known[column.cast(pl.String).cast(pl.Enum(distinct)).to_physical()]
+                times, parsed = parsed[: len(column)], parsed[len(column) :]
             results.append((times["early"], times["late"]))
         return results
+
+    def _of_texts(self, texts: pl.Series) -> pl.DataFrame:
+        """Where times repeat, as they do across nodes, each is parsed once."""
+        if texts.head(_SAMPLE).n_unique() > _SAMPLE / 4:
+            return self._zoned(self._parse(texts))
+        distinct = texts.unique().drop_nulls()
+        return self._zoned(self._parse(distinct))[texts.cast(pl.Enum(distinct)).to_physical()]
 
     def in_file_order(self, column: pl.Series, series: pl.DataFrame) -> pl.Series:
         """UTC times. In a repeated hour, each of the `series` is late once it has gone back."""
@@ -88,14 +96,21 @@ class Clock:
 
     def _parse(self, texts: pl.Series) -> pl.DataFrame:
         """The columns `utc` and `local`, of which at most one is set."""
+        text = pl.col("text")
+        iso = pl.when(text.str.find("-", literal=True) == 4).then(text).str
         quick = texts.to_frame("text").select(
-            utc=pl.col("text").str.to_datetime(
-                "%Y-%m-%dT%H:%M:%S%.fZ", time_unit="us", strict=False
+            utc=pl.coalesce(
+                _since_1970(text.cast(pl.Float64, strict=False)),
+                pl.when(text.str.ends_with("Z"))
+                .then(text)
+                .str.to_datetime(
+                    "%Y-%m-%dT%H:%M:%S%.fZ", time_unit="us", strict=False, cache=False
+                ),
             ),
-            local=pl.col("text").str.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False),
+            local=iso.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False),
         )
         slow = (
-            quick["utc"].is_null() & quick["local"].is_null() | (texts.str.find("-") != 4)
+            quick["utc"].is_null() & quick["local"].is_null() & texts.str.contains("[0-9]")
         ).arg_true()
         if slow.is_empty():
             return quick
@@ -116,14 +131,11 @@ class Clock:
         stated = pl.col("utc").is_not_null() | pl.col("sign").is_not_null()
         self._check_zone_names(fields.filter(~stated).drop_nulls("zone_name"))
         number = pl.col("number")
-        # Seconds, milliseconds, microseconds and nanoseconds since 1970 are a thousand times apart.
-        micros = number * 1e6 / 1000.0 ** ((number.log10() - 8) // 3)
-        epoch = pl.when(number.is_between(1e8, 1e19)).then(micros.round())
         spreadsheet = pl.when(number.is_between(32_874, 73_000)).then((number - 25_569) * 86_400)
         return fields.select(
             utc=pl.coalesce(
                 pl.when(stated).then(wall - pl.duration(minutes=offset.fill_null(0))),
-                epoch.cast(pl.Int64).cast(pl.Datetime("us")),
+                _since_1970(number),
             ),
             local=pl.coalesce(
                 pl.when(~stated).then(wall),
@@ -161,6 +173,18 @@ class Clock:
                 f"The time {foreign['text'].min()!r} names a zone that is not {zone}. "
                 "Set `timezone` for its source in coldaisle.toml."
             )
+
+
+def _since_1970(number: pl.Expr) -> pl.Expr:
+    """Seconds, and milli-, micro- and nanoseconds, are told apart by size.
+
+    The gaps between their ranges hold dates written as digits alone, such as 20250323140500.
+    """
+    units = (
+        pl.when(number.is_between(6e8 * per_s, 1e10 * per_s)).then(number * (1e6 / per_s))
+        for per_s in (1, 1e3, 1e6, 1e9)
+    )
+    return pl.coalesce(units).round().cast(pl.Int64).cast(pl.Datetime("us"))
 
 
 def _is_datetime(column: pl.Series) -> bool:
