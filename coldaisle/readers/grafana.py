@@ -1,4 +1,4 @@
-"""Grafana's exports: a time column, then a column per series."""
+"""Grafana's exports: a time column, and a column per series."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,32 +20,36 @@ _SAMPLE = 20
 
 
 def is_header(names: Sequence[str], reading: Reading) -> bool:
-    if locate_keys(names) != {"time": "0"}:
+    keys = locate_keys(names)
+    if keys.keys() != {"time"}:
         return False
-    own = [_is_sensor(name, reading) for name in names[1:_SAMPLE]]
-    series = (_series(name, reading) for name in names[1:_SAMPLE])
-    return not any(own) and any(
-        " | " in names[1] or _is_sensor(s.sensor, reading, s.unit) for s in series
+    others = [name for at, name in enumerate(names[:_SAMPLE]) if str(at) != keys["time"]]
+    if any(_is_sensor(name, reading) for name in others):
+        return False
+    series = (_series(name, reading) for name in others)
+    return any(" | " in name for name in others) or any(
+        _is_sensor(s.sensor, reading, s.unit) for s in series
     )
 
 
 def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
     clock = Clock(reading.parsing)
     for block in blocks:
+        time = locate_keys(block.names)["time"]
         series = pl.DataFrame(
             [
                 (str(at), *_series(name, reading))
                 for at, name in enumerate(block.names)
-                if at and name
+                if name and str(at) != time
             ],
             dict.fromkeys(("at", *Series._fields), pl.String),
             orient="row",
         )
         times = clock.in_file_order(
-            time_cells(block, "0", clock), block.cells.select(one=pl.repeat(0, pl.len()))
+            time_cells(block, time, clock), block.cells.select(one=pl.repeat(0, pl.len()))
         )
         cells = (
-            block.cells.drop("0")
+            block.cells.drop(time)
             .with_columns(time=times)
             .unpivot(index=["line", "time"], variable_name="at", value_name="cell")
             .drop_nulls("cell")

@@ -89,6 +89,7 @@ def _read(document: Document, reading: Reading) -> Iterator[Rows]:
 
 
 def _unprefixed(text: str) -> tuple[str, str]:
+    text = text.replace("\xa0", " ")
     match = _PREFIX.fullmatch(text)
     if not match or match[1].lower() in ("timestamp", "date", "time"):
         return "", text

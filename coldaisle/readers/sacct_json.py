@@ -30,7 +30,7 @@ def _job(job: Any) -> Job:
         raise ValueError("it is not a job as `sacct --json` prints one")
     steps, allocated = items(job, "steps"), items(job, "tres", "allocated")
     state = dig(job, "state", "current")
-    state = plain(state[0] if isinstance(state, list) and state else state)
+    state = plain(state[0] if isinstance(state, list) and state else state).strip().upper()
     hosts = plain(dig(job, "nodes")).replace("None assigned", "")
     limit = _number(job, "time", "limit") or 0
     typed_gpus = sum(
