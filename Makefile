@@ -18,8 +18,9 @@ $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/uv
 demo: $(INSTALLED)
 	$(BIN)/coldaisle demo demo
 
+# Two workers already fill two cores, and OpenMP's waiting threads would slow both.
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-real: $(INSTALLED)
 	tests/real/isolated $(BIN)/pytest tests/real

@@ -1,15 +1,16 @@
 """Dagster assets and checks. Each reads tables, calls the library and writes tables."""
 
-from . import inputs, placement, reporting, thermal, workload
+from . import daily, inputs, placement, reporting, thermal, workload
 
 ASSETS = (
-    thermal.node_steps,
-    thermal.daily_heat,
-    thermal.nodes,
-    thermal.node_standing,
+    daily.node_steps,
+    daily.nodes,
+    daily.notes,
+    daily.daily_heat,
+    thermal.heat,
     workload.daily_energy,
     workload.job_profiles,
-    placement.edp_models,
+    placement.predictors,
     placement.placement_tables,
     placement.exports,
     reporting.findings,

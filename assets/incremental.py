@@ -32,9 +32,9 @@ class DayWork:
 
 
 def table_asset(
-    *tables: Table, reads: Sequence[Table], section: str | None = None, version: int, group: str
+    *tables: Table, reads: Sequence[Table], sections: Sequence[str] = (), version: int, group: str
 ) -> Callable[[Callable[[Lake, Settings], Frames]], dg.AssetsDefinition]:
-    """For tables that are worked out whole from those in `reads` and a `section` of the settings.
+    """For tables that are worked out whole from those in `reads` and `sections` of the settings.
 
     Raise `version` when the function would give another result for the same input.
     """
@@ -42,7 +42,7 @@ def table_asset(
     def decorate(compute: Callable[[Lake, Settings], Frames]) -> dg.AssetsDefinition:
         def update(run: Run) -> int:
             inputs = [run.lake.fingerprint(table) for table in reads]
-            stamp = _stamp(tables, version, inputs, section and getattr(run.settings, section))
+            stamp = _stamp(tables, version, inputs, [getattr(run.settings, s) for s in sections])
             if not run.redo() and all(run.lake.fingerprint(table) == stamp for table in tables):
                 return 0
             for table, rows in zip(tables, compute(run.lake, run.settings), strict=True):

@@ -15,6 +15,7 @@ from coldaisle.settings import Settings
 from coldaisle.tables import (
     EDP_ESTIMATES,
     ENERGY_LEDGER,
+    HEAT_MODELS,
     HOTSPOTS,
     INVENTORY,
     JOB_ENERGY,
@@ -27,6 +28,7 @@ from coldaisle.tables import (
     SWEEPS,
     USER_PROFILES,
 )
+from coldaisle.thermal.model import heat_scores
 
 from .incremental import Frames, Result, table_asset
 from .run import Run
@@ -37,24 +39,25 @@ _EXPORTED = (PLACEMENT, NODE_PLACEMENT, USER_PROFILES)
 @table_asset(
     EDP_ESTIMATES,
     MODEL_SCORES,
-    reads=[JOBS, JOB_ENERGY, INVENTORY, SWEEPS],
-    section="edp",
+    reads=[JOBS, JOB_ENERGY, INVENTORY, SWEEPS, HEAT_MODELS],
+    sections=["edp"],
     version=1,
     group="placement",
 )
-def edp_models(lake: Lake, settings: Settings) -> Frames:
+def predictors(lake: Lake, settings: Settings) -> Frames:
     history = from_history(
         lake.read(JOBS), lake.read(JOB_ENERGY), lake.read(INVENTORY), settings.edp
     )
     sweeps = from_sweeps(lake.read(SWEEPS), settings.edp)
-    return [pl.concat(frames) for frames in zip(history, sweeps, strict=True)]
+    estimates, scores = zip(history, sweeps, strict=True)
+    return [pl.concat(estimates), pl.concat([*scores, heat_scores(lake.read(HEAT_MODELS))])]
 
 
 @table_asset(
     PLACEMENT,
     NODE_PLACEMENT,
     reads=[EDP_ESTIMATES, NODES, NODE_THERMAL, HOTSPOTS],
-    section="placement",
+    sections=["placement"],
     version=1,
     group="placement",
 )

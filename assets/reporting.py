@@ -3,13 +3,10 @@
 import dagster as dg
 import polars as pl
 
-from coldaisle.lake.atomic import write_text
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.publish import problems
-from coldaisle.quality import findings as checks
-from coldaisle.quality import jobs as job_checks
-from coldaisle.quality import sensors
-from coldaisle.reports import page
+from coldaisle.quality import findings as checks, jobs as job_checks, sensors
+from coldaisle.reports.publish import TABLES_SHOWN, publish_nightly
 from coldaisle.tables import (
     BAD_READINGS,
     FINDINGS,
@@ -18,6 +15,7 @@ from coldaisle.tables import (
     NODE_DAYS,
     NODE_THERMAL,
     NODES,
+    NOTES,
     REJECTS,
     TABLES,
 )
@@ -30,6 +28,7 @@ _CHECKED = [
     BAD_READINGS,
     REJECTS,
     NODES,
+    NOTES,
     NODE_DAYS,
     NODE_THERMAL,
     *(TABLES[n] for n in checks.NEEDS),
@@ -48,6 +47,7 @@ def _update_findings(run: Run) -> int:
         checks.missing_inputs({name: lake.count(TABLES[name]) for name in checks.NEEDS}),
         checks.unjudged_nodes(lake.read(NODE_THERMAL)),
         checks.name_pattern(nodes),
+        checks.unknown_noted_nodes(lake.read(NOTES), nodes),
         sensors.stuck_sensors(days),
         sensors.gaps(days, nodes),
         job_checks.cpu_overuse(jobs),
@@ -65,16 +65,11 @@ findings = updating_asset(
 )
 
 
-@dg.asset(deps=[table.name for table in page.TABLES_SHOWN], group_name="outputs", kinds={"html"})
+@dg.asset(deps=[table.name for table in TABLES_SHOWN], group_name="outputs", kinds={"html"})
 def report(site: dg.ResourceParam[Run]) -> Result:
-    """reports/index.html, which opens from disk with no network."""
+    """reports/index.html and its companions, which open from disk with no network."""
     site.progress("report", 0, 0)
-    path = site.folder.report
-    stamp = fingerprint(
-        page.VERSION, site.settings, [site.lake.fingerprint(t) for t in page.TABLES_SHOWN]
-    )
-    if page.stamp_of(path) != stamp:
-        write_text(path, page.render(site.lake, site.settings, stamp))
     return dg.MaterializeResult(
-        data_version=dg.DataVersion(stamp), metadata={"path": dg.MetadataValue.path(path)}
+        data_version=dg.DataVersion(publish_nightly(site.folder)),
+        metadata={"path": dg.MetadataValue.path(site.folder.report)},
     )

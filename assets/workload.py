@@ -68,7 +68,7 @@ def ledger_balances(site: dg.ResourceParam[Run]) -> dg.AssetCheckResult:
     JOB_ENERGY,
     USER_PROFILES,
     reads=[JOBS, JOB_DAYS, INVENTORY],
-    section="workload",
+    sections=["workload"],
     version=1,
     group="workload",
 )

@@ -73,7 +73,7 @@ def with_parser(path: Path) -> int:
 
 
 def with_coldaisle(path: Path) -> int:
-    lake = Lake(path.with_suffix(".lake"))
+    lake = Lake(Path(tempfile.mkdtemp(dir=path.parent)))
     settings = Settings(format_version=1, sources=(Source(name="sacct", path=str(path)),))
     with lake.writing(), ThreadPoolExecutor(1) as executor:
         ingest(lake, settings, path.parent, executor)

@@ -5,7 +5,7 @@ import re
 import tomllib
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Final, Literal, Self, get_args
+from typing import Annotated, Any, Final, Literal, Self, TypeVar, get_args
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -62,6 +62,9 @@ Zone = Annotated[str, AfterValidator(known_zone)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+_Model = TypeVar("_Model", bound=Section)
 
 
 class Parsing(Section):
@@ -156,6 +159,33 @@ class Thermal(Section):
     )
 
 
+class Limits(Section):
+    cpu_c: float = Field(default=80.0, gt=0, description="The CPUs' redline")
+    gpu_c: float = Field(default=85.0, gt=0, description="The GPUs' redline")
+    mem_c: float = Field(default=85.0, gt=0, description="The memory's redline")
+    inlet_c: float = Field(default=27.0, gt=0, description="The inlet air's redline")
+    ashrae_class: Literal["A1", "A2", "A3", "A4"] = Field(
+        default="A1", description="The hardware's class, which scales the rack cooling index"
+    )
+    supply_setpoint_c: float | None = Field(
+        default=None, description="The cooling's setpoint for supply air, drawn in the report"
+    )
+    return_setpoint_c: float | None = Field(default=None, description="That for return air")
+
+
+class Cost(Section):
+    price_per_kwh: float | None = Field(default=None, ge=0, description="The price of energy")
+    currency: str = Field(default="", description='Shown beside costs, such as "EUR"')
+    co2_g_per_kwh: float | None = Field(default=None, ge=0, description="Its carbon intensity")
+
+
+class Report(Section):
+    keep_days: int = Field(
+        default=30, ge=0, le=36_500, description="Days for which dated reports are kept"
+    )
+    pseudonyms: bool = Field(default=False, description="Replace user names in reports")
+
+
 class Workload(Section):
     busy_cpu_pct: float = Field(
         default=90.0, gt=0, le=100, description="Cores above this use are busy"
@@ -225,9 +255,12 @@ class Settings(Section):
     )
     names: Names = Names()
     thermal: Thermal = Thermal()
+    limits: Limits = Limits()
+    cost: Cost = Cost()
     workload: Workload = Workload()
     edp: Edp = Edp()
     placement: Placement = Placement()
+    report: Report = Report()
     schedule: Schedule = Schedule()
 
     @model_validator(mode="after")
@@ -255,20 +288,26 @@ class Settings(Section):
 
 
 def load_settings(path: Path) -> Settings:
-    try:
-        raw = tomllib.loads(path.read_text("utf-8-sig"))
-    except FileNotFoundError:
+    if not path.exists():
         raise UsageError(
             f"{path} does not exist. Name a site with --site DIR, or make one with "
             "`coldaisle init DIR PATH...`."
-        ) from None
+        )
+    return load_toml(path, Settings)
+
+
+def load_toml(path: Path, model: type[_Model]) -> _Model:
+    """Whatever is wrong becomes a message that names the file and the key."""
+    try:
+        raw = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, OSError) as error:
         raise UsageError(f"{path} cannot be read as UTF-8 TOML: {error}") from None
     refuse_newer(raw.get("format_version"), FORMAT_VERSION, path)
     try:
-        return Settings.model_validate(raw)
+        return model.model_validate(raw)
     except ValidationError as error:
-        raise UsageError("\n".join(f"{path}: {_explain(e)}" for e in error.errors())) from None
+        explained = (f"{path}: {_explain(e, model)}" for e in error.errors())
+        raise UsageError("\n".join(explained)) from None
 
 
 def refuse_newer(found: object, known: int, path: Path) -> None:
@@ -279,14 +318,14 @@ def refuse_newer(found: object, known: int, path: Path) -> None:
         )
 
 
-def _explain(error: Any) -> str:
+def _explain(error: Any, model: type[Section]) -> str:
     where = ".".join(f"#{part + 1}" if isinstance(part, int) else part for part in error["loc"])
     if error["type"] != "extra_forbidden":
         said = error["msg"].removeprefix("Value error, ").replace("valid tuple", "list, in [ ]")
         return f"{where}: {said}".removeprefix(": ")
-    section: Any = Settings
+    section: Any = model
     if len(error["loc"]) > 1:
-        section = Settings.model_fields[error["loc"][0]].annotation
+        section = model.model_fields[error["loc"][0]].annotation
         section = next(iter(get_args(section)), section)
     known = list(section.model_fields)
     if close := difflib.get_close_matches(error["loc"][-1], known, n=1):

@@ -13,6 +13,7 @@ from coldaisle.settings import Settings, load_settings
 from coldaisle.tables import TABLES
 
 SETTINGS_FILE = "coldaisle.toml"
+NOTES_FILE = "notes.toml"
 
 
 class Site:
@@ -61,6 +62,10 @@ class Folder:
         return Lake(self.root / "lake")
 
     @property
+    def notes(self) -> Path:
+        return self.root / NOTES_FILE
+
+    @property
     def exports(self) -> Path:
         return self.root / "exports"
 
@@ -76,5 +81,11 @@ class Folder:
     def own_paths(self) -> frozenset[Path]:
         """What coldaisle writes here, which a source that contains the site must not read."""
         return frozenset(
-            {self.root / SETTINGS_FILE, self.lake.root, self.exports, self.report.parent}
+            {
+                self.root / SETTINGS_FILE,
+                self.notes,
+                self.lake.root,
+                self.exports,
+                self.report.parent,
+            }
         )

@@ -1,1 +1,1 @@
-"""The report: Altair charts in one page that needs no network."""
+"""The reports: pages of Altair charts that need no network, and digests for mail and alerts."""

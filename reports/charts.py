@@ -1,56 +1,171 @@
-"""The charts, as Vega-Lite specifications. Their colours stay apart under colour blindness."""
+"""The kinds of chart, as Vega-Lite specifications. Their colours survive colour blindness."""
 
-import json
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import altair as alt
 import polars as pl
 import polars.selectors as cs
 
-from coldaisle.tables.text import as_json
-
 Spec = dict[str, Any]
 
-_BANDS = {"hot": "#b2182b", "warm": "#f4a582", "normal": "#e4e4e4", "cool": "#67a9cf"}
-_PARTS = {"jobs": "#0072b2", "idle": "#e69f00", "unattributed": "#999999"}
-_INTENSITIES = {
-    "cpu": "#d55e00",
-    "cpu_memory": "#cc79a7",
-    "memory": "#0072b2",
-    "gpu": "#009e73",
-    "light": "#56b4e9",
-    "unknown": "#999999",
+# Okabe and Ito's palette.
+BLUE, SKY, GREEN, ORANGE, RED, PINK, GREY, BLACK = (
+    "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#999999", "#222222",
+)  # fmt: skip
+BAND_COLOURS = {"hot": "#b2182b", "warm": "#f4a582", "normal": "#e4e4e4", "cool": "#67a9cf"}
+_ROWS, _RULES, _PEERS = (alt.NamedData(name) for name in ("rows", "rules", "peers"))
+_CONFIG = {
+    "font": "system-ui, sans-serif",
+    "view": {"stroke": None},
+    "axis": {
+        "titleFontWeight": "normal",
+        "labelFontSize": 11,
+        "titleFontSize": 12,
+        "gridColor": "#eee",
+    },
+    "legend": {
+        "orient": "bottom",
+        "title": None,
+        "labelFontSize": 12,
+        "labelLimit": 260,
+        "offset": 8,
+    },
+    "title": {"anchor": "start", "fontSize": 13},
+    "timeFormat": "%e %b %H:%M",
 }
-_DATA = alt.NamedData("rows")
+_TICKS = {
+    "year": "%Y",
+    "quarter": "%b",
+    "month": "%b",
+    "week": "%e %b",
+    "date": "%e %b",
+    "hours": "%H:%M",
+    "minutes": "%H:%M",
+}
 
 
-def rack_map(nodes: pl.DataFrame, field: str, title: str, margin_c: float) -> Spec:
-    """`nodes` has node, rack, slot, is_hotspot and the field."""
-    racks = _naturally(nodes["rack"].unique())
-    place = alt.Chart(_DATA).encode(
-        x=alt.X(
-            "rack:O",
-            sort=None,
-            scale=alt.Scale(domain=racks),
-            title="Rack",
-            axis=alt.Axis(labelAngle=0, labelOverlap=True),
-        ),
-        y=alt.Y("slot:O", sort="descending", title="Slot", axis=alt.Axis(labelOverlap=True)),
-        tooltip=[
-            "node:N",
-            "rack:N",
-            "slot:O",
-            alt.Tooltip(f"{field}:Q", title=title, format="+.1f"),
-        ],
+def filled(spec: Spec, **tables: pl.DataFrame) -> Spec:
+    """With its data, by column, which takes half the room. The page turns that into rows."""
+    plain = (cs.float().fill_nan(None).round_sig_figs(4), cs.temporal().dt.epoch("ms"))
+    columns = {
+        name: rows.with_columns(*plain).to_dict(as_series=False)
+        for name, rows in tables.items()
+        if len(rows)
+    }
+    # Vega warns of a layer with nothing to draw.
+    layers = [layer for layer in spec.get("layer", ()) if (spec | layer)["data"]["name"] in columns]
+    return spec | {"datasets": columns} | ({"layer": layers} if layers else {})
+
+
+def rules(marks: Mapping[str, Any]) -> pl.DataFrame:
+    """Labelled reference lines; those without a value are left out."""
+    known = {label: at for label, at in marks.items() if at is not None}
+    return pl.DataFrame({"label": list(known), "at": list(known.values())})
+
+
+def lines(
+    title: str, unit: str, colours: Mapping[str, str], *, zero: bool = False, dots: bool = False
+) -> Spec:
+    """Takes rows of time, series and value, and rules at times."""
+    curves = (
+        alt.Chart(_ROWS)
+        .mark_line(strokeWidth=1.5, point=dots and {"size": 18})
+        .encode(
+            x=_time("time"),
+            y=alt.Y("value:Q", title=unit, scale=alt.Scale(zero=zero)),
+            color=_colours("series", colours),
+            tooltip=["series:N", _when("time"), alt.Tooltip("value:Q", title=unit)],
+        )
     )
-    limit = 2.5 * margin_c
-    scale = alt.Scale(scheme="redblue", reverse=True, domain=[-limit, limit], clamp=True)
-    cells = place.mark_rect(stroke="white", strokeWidth=0.5).encode(
-        color=alt.Color(f"{field}:Q", scale=scale, title="°C")
+    return _spec(alt.layer(curves, *_upright(_time("at"))), title, 200)
+
+
+def histogram(title: str, colours: Mapping[str, str], *, log: bool = False) -> Spec:
+    """Takes rows of degrees, series and percent, and rules at temperatures."""
+    scale = alt.Scale(type="log") if log else alt.Scale()
+    curves = (
+        alt.Chart(_ROWS)
+        .mark_line(interpolate="step", strokeWidth=1.5)
+        .encode(
+            x=alt.X("degrees:Q", title="°C", scale=alt.Scale(zero=False)),
+            y=alt.Y(
+                "percent:Q",
+                title="% of node-hours",
+                scale=scale,
+                axis=alt.Axis(format="~g", tickCount=5),
+            ),
+            color=_colours("series", colours),
+            tooltip=["series:N", "degrees:Q", "percent:Q"],
+        )
     )
-    marks = place.mark_point(
+    return _spec(alt.layer(curves, *_upright(alt.X("at:Q", title="°C"))), title, 200)
+
+
+def stacks(title: str, unit: str, colours: Mapping[str, str]) -> Spec:
+    """Takes rows of period, series and value, stacked in the rows' order."""
+    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=12)
+    chart = (
+        alt.Chart(_ROWS)
+        .mark_bar()
+        .transform_window(order="row_number()")
+        .encode(
+            x=alt.X("period:O", title=None, sort=None, axis=axis),
+            y=alt.Y("value:Q", title=unit),
+            color=_colours("series", colours),
+            order="order:Q",
+            tooltip=["period:O", "series:N", alt.Tooltip("value:Q", title=unit, format=",.1f")],
+        )
+    )
+    return _spec(chart, title, 200)
+
+
+def bars(title: str, unit: str, colours: Mapping[str, str], height: int, axis: str = "") -> Spec:
+    """Takes rows of name, series and value, and draws them from the top down."""
+    chart = (
+        alt.Chart(_ROWS)
+        .mark_bar()
+        .encode(
+            x=alt.X("value:Q", title=unit),
+            y=alt.Y("name:N", sort=None, title=axis or None, axis=alt.Axis(labelOverlap=True)),
+            color=_colours("series", colours),
+            tooltip=["name:N", "series:N", alt.Tooltip("value:Q", title=unit, format=",.1f")],
+        )
+    )
+    return _spec(chart, title, height)
+
+
+def scatter(title: str, across: str, up: str, colours: Mapping[str, str]) -> Spec:
+    """Takes rows of x, y and series; peers of x, low, y, high and series; and rules at heights."""
+    x = alt.X("x:Q", title=across, scale=alt.Scale(zero=False))
+    y = alt.Y("y:Q", title=up, scale=alt.Scale(zero=False))
+    colour = _colours("series", colours)
+    peers = alt.Chart(_PEERS).encode(x=x)
+    level = alt.Chart(_RULES).encode(y=alt.Y("at:Q", title=up))
+    layers = (
+        peers.mark_area(opacity=0.25, color=GREY).encode(y=alt.Y("low:Q", title=up), y2="high:Q"),
+        peers.mark_line().encode(y=y, color=colour),
+        alt.Chart(_ROWS).mark_circle(size=22, opacity=0.6).encode(x=x, y=y, color=colour),
+        level.mark_rule(strokeDash=[4, 3]),
+        level.mark_text(align="left", x=4, dy=-6).encode(text="label:N"),
+    )
+    return _spec(alt.layer(*layers), title, 240)
+
+
+def rack_map(title: str, racks: Sequence[str], slots: int, limit_c: float) -> Spec:
+    """Takes rows of node, rack, slot, value and hot."""
+    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
+    place = alt.Chart(_ROWS).encode(
+        x=alt.X("rack:O", scale=alt.Scale(domain=racks), title="Rack", axis=axis),
+        y=alt.Y("slot:O", sort="descending", title="Slot", axis=axis),
+        tooltip=["node:N", "rack:N", "slot:O", alt.Tooltip("value:Q", title="°C", format="+.1f")],
+    )
+    scale = alt.Scale(scheme="redblue", reverse=True, domain=[-limit_c, limit_c], clamp=True)
+    legend = alt.Legend(orient="right", format="+d", gradientLength=100)
+    cells = place.mark_rect(stroke="white", strokeWidth=0.5, aria=False).encode(
+        color=alt.Color("value:Q", scale=scale, title="°C", legend=legend)
+    )
+    marks = place.transform_filter("datum.hot").mark_point(
         shape="diamond",
         filled=True,
         color="black",
@@ -59,124 +174,49 @@ def rack_map(nodes: pl.DataFrame, field: str, title: str, margin_c: float) -> Sp
         size=45,
         opacity=1,
     )
-    height = min(max(12 * nodes["slot"].n_unique(), 120), 480)
-    chart = (cells + marks.transform_filter("datum.is_hotspot")).properties(
-        title=title, height=height
-    )
-    return _spec(chart, nodes.select("node", "rack", "slot", "is_hotspot", field))
+    return _spec(cells + marks, title, min(max(11 * slots, 120), 420))
 
 
-def band_shares(counts: pl.DataFrame) -> Spec:
-    """`counts` has window_start, window_end, band, nodes, and the stack's edges low and high."""
+def band_shares() -> Spec:
+    """Takes rows of start, end, band, nodes, and the stack's edges low and high in percent."""
     chart = (
-        alt.Chart(_DATA, height=170)
+        alt.Chart(_ROWS)
         .mark_rect()
         .encode(
-            x=_time("window_start"),
-            x2="window_end:T",
-            y=alt.Y(
-                "low:Q",
-                title="Share of nodes",
-                axis=alt.Axis(format="%"),
-                scale=alt.Scale(domain=[0, 1]),
-            ),
+            x=_time("start"),
+            x2="end:T",
+            y=alt.Y("low:Q", title="% of nodes", scale=alt.Scale(domain=[0, 100])),
             y2="high:Q",
-            color=_colours("band", _BANDS, "Band"),
-            tooltip=[_when("window_start"), "band:N", "nodes:Q"],
+            color=_colours("band", BAND_COLOURS),
+            tooltip=[_when("start"), "band:N", "nodes:Q"],
         )
     )
-    return _spec(chart, counts)
-
-
-def band_strips(bands: pl.DataFrame, nodes: list[str]) -> Spec:
-    chart = (
-        alt.Chart(_DATA, height=14 * len(nodes))
-        .mark_rect()
-        .encode(
-            x=_time("window_start"),
-            x2="window_end:T",
-            y=alt.Y("node:N", scale=alt.Scale(domain=nodes, paddingInner=0.15), title=None),
-            color=_colours("band", _BANDS, "Band"),
-            tooltip=["node:N", _when("window_start"), alt.Tooltip("excess_c:Q", format="+.1f")],
-        )
-    )
-    return _spec(chart, bands)
-
-
-def energy(parts: pl.DataFrame, period: str) -> Spec:
-    """`parts` has period, part, kwh and coverage."""
-    chart = (
-        alt.Chart(_DATA, height=220)
-        .mark_bar()
-        .encode(
-            x=alt.X(
-                "period:O",
-                title=None,
-                axis=alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=12),
-            ),
-            y=alt.Y("kwh:Q", title=f"kWh per {period}"),
-            color=_colours("part", _PARTS, None),
-            order=alt.Order("order:Q"),
-            tooltip=[
-                "period:O",
-                "part:N",
-                alt.Tooltip("kwh:Q", format=",.1f"),
-                alt.Tooltip("coverage:Q", format=".0%"),
-            ],
-        )
-    )
-    return _spec(
-        chart,
-        parts.with_columns(order=pl.col("part").replace_strict(list(_PARTS), range(len(_PARTS)))),
-    )
-
-
-def users(profiles: pl.DataFrame, field: str, title: str) -> Spec:
-    chart = (
-        alt.Chart(_DATA, height=18 * len(profiles))
-        .mark_bar()
-        .encode(
-            x=alt.X(f"{field}:Q", title=title),
-            y=alt.Y("user_name:N", sort=None, title=None),
-            color=_colours("intensity", _INTENSITIES, "Intensity"),
-            tooltip=[
-                "user_name:N",
-                "intensity:N",
-                "jobs:Q",
-                alt.Tooltip(f"{field}:Q", title=title, format=",.1f"),
-            ],
-        )
-    )
-    return _spec(chart, profiles)
+    return _spec(chart, "", 150)
 
 
 def _time(field: str) -> alt.X:
-    return alt.X(f"{field}:T", title=None, scale=alt.Scale(type="utc"), axis=alt.Axis(grid=False))
+    axis = alt.Axis(grid=False, format=_TICKS, labelSeparation=8, labelOverlap=True, tickCount=7)
+    return alt.X(f"{field}:T", title=None, scale=alt.Scale(type="utc"), axis=axis)
 
 
 def _when(field: str) -> alt.Tooltip:
-    return alt.Tooltip(f"{field}:T", timeUnit="utcyearmonthdatehours", title="from (UTC)")
+    return alt.Tooltip(f"{field}:T", title="time", formatType="utc", format="%Y-%m-%d %H:%M")
 
 
-def _colours(field: str, colours: Mapping[str, str], title: str | None) -> alt.Color:
+def _upright(x: alt.X) -> tuple[alt.Chart, alt.Chart]:
+    at = alt.Chart(_RULES).encode(x=x)
+    label = at.mark_text(align="right", angle=270, y=2, dy=-6, fontSize=11).encode(text="label:N")
+    return at.mark_rule(strokeDash=[4, 3], color=BLACK), label
+
+
+def _colours(field: str, colours: Mapping[str, str]) -> alt.Color:
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
-    return alt.Color(f"{field}:N", scale=scale, title=title)
-
-
-def _naturally(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
-
-
-def _spec(chart: alt.Chart | alt.LayerChart, rows: pl.DataFrame) -> Spec:
-    styled = (
-        chart.properties(width="container")
-        .configure(font="system-ui, sans-serif")
-        .configure_view(stroke=None)
-        .configure_axis(
-            titleFontWeight="normal", labelFontSize=11, titleFontSize=12, gridColor="#eee"
-        )
-        .configure_title(anchor="start", fontSize=13)
+    return alt.Color(
+        f"{field}:N", scale=scale, title=None, legend=alt.Legend(columns=4, symbolOpacity=1)
     )
-    return dict(styled.to_dict()) | {
-        "datasets": {"rows": json.loads(as_json(rows.with_columns(cs.float().round(3))))}
-    }
+
+
+def _spec(chart: Any, title: str, height: int) -> Spec:
+    sized = chart.properties(width="container", height=height, title=title)
+    # Checking each chart against Vega-Lite's schema would take longer than the rest of the report.
+    return dict(sized.to_dict(validate=False)) | {"config": _CONFIG}

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from collections import defaultdict
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -47,9 +47,11 @@ def coldaisle(*args, code=0):
     return result
 
 
-def build(site, *paths, timezone="UTC", options=()):
+def build(site, *paths, timezone="UTC", options=(), report=True):
+    """The report takes as long as a small site's tables, so a test of those can do without."""
     coldaisle("init", site, *paths, "--timezone", timezone, *options)
-    coldaisle("run", "--site", site)
+    with nullcontext() if report else patch("coldaisle.assets.reporting.publish_nightly", str):
+        coldaisle("run", "--site", site)
     return open_site(site)
 
 

@@ -1,17 +1,21 @@
 """The report and Dagster's UI in a real browser."""
 
+import csv
 import os
+import re
 import shutil
 import socket
 import subprocess
 import time
 from contextlib import suppress
 
+import polars as pl
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from coldaisle import open_site
 from coldaisle.synthetic import TIMEZONE
-from tests.support import COMMAND, build
+from tests.support import COMMAND, coldaisle, edit_settings
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 
@@ -27,16 +31,27 @@ def page():
 
 
 @pytest.fixture(scope="module")
-def report(simulation, tmp_path_factory):
+def reports(simulation, site, tmp_path_factory):
+    """With markup in a user, a job, an application and a note, and a formula for a hotspot's name."""
     folder = tmp_path_factory.mktemp("markup")
     raw = shutil.copytree(simulation / "raw", folder / "raw")
-    for name, word in (("sacct.psv", "user001"), ("sweeps.csv", "gromacs")):
-        (raw / name).write_text((raw / name).read_text().replace(word, MARKUP))
-    build(folder, raw, timezone=TIMEZONE)
-    return folder / "reports" / "index.html"
+    for name, word in (("sacct.psv", r"user001|\w+_\d+(?=\n)"), ("sweeps.csv", "gromacs")):
+        (raw / name).write_text(re.sub(word, MARKUP, (raw / name).read_text()))
+    hot = open_site(site).table("hotspots")["node"]
+    pl.read_csv(raw / "nodes.csv").with_columns(rack="=" + pl.col("rack")).write_csv(
+        raw / "nodes.csv"
+    )
+    coldaisle("init", folder, raw, "--timezone", TIMEZONE)
+    edit_settings(folder, "# aliases = {}", f'aliases = {{ "{hot[0]}" = "=../{MARKUP}" }}')
+    edit_settings(folder, "# cpu_c = 80.0", "cpu_c = 60")
+    coldaisle("note", "repair", hot[1], "--at", "2025-03-04", "--text", MARKUP, "--site", folder)
+    coldaisle("run", "--site", folder)
+    coldaisle("report", "--site", folder, "--from", "2025-03-03", "--to", "2025-03-04")
+    return folder / "reports"
 
 
-def test_the_report_draws_offline_and_keeps_markup_as_text(page, report):
+@pytest.fixture
+def offline(page):
     trouble = []
     page.on("console", lambda message: trouble.append(message.text))
     page.on("pageerror", trouble.append)
@@ -44,14 +59,46 @@ def test_the_report_draws_offline_and_keeps_markup_as_text(page, report):
         "request", lambda request: request.url.startswith("file:") or trouble.append(request.url)
     )
     page.context.set_offline(True)
-    page.goto(report.as_uri())
-
-    expect(page.locator(".chart svg.marks")).to_have_count(6)
-    for chart in page.locator(".chart").all():
-        assert chart.locator(".role-mark path").count() > 3
-    assert MARKUP in page.locator("#placement").inner_text()
-    assert page.locator("img").count() == 0
+    yield page
     assert trouble == []
+
+
+def drawn_charts(page):
+    count = page.locator(".chart").count()
+    expect(page.locator(".chart svg.marks")).to_have_count(count, timeout=30_000)
+    for chart in page.locator(".chart").all():
+        assert chart.locator(".role-mark path").count() > 0
+    assert page.locator("img").count() == 0
+    return count
+
+
+def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline, reports):
+    offline.goto((reports / "index.html").as_uri())
+    assert drawn_charts(offline) == 16
+    for section in ("#attention", "#hotspots", "#users", "#placement"):
+        assert MARKUP[:20] in offline.locator(section).text_content()
+
+    slots = offline.locator("#hotspots .sortable td:nth-child(3)")
+    for descending in (True, False):
+        offline.get_by_role("button", name="Slot").click()
+        shown = list(map(int, slots.all_inner_texts()))
+        assert shown == sorted(shown, reverse=descending)
+
+    offline.locator("#hotspots").get_by_role("link", name=MARKUP).click()
+    assert MARKUP in offline.locator("h1").inner_text()
+    assert drawn_charts(offline) >= 3
+
+    offline.goto(next(reports.glob("periods/*/index.html")).as_uri())
+    assert drawn_charts(offline) == 16
+    assert MARKUP in offline.locator("#incident").inner_text()
+
+
+def test_the_digests_keep_text_as_text(reports):
+    with (reports / "hotspots.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert f"'=../{MARKUP}" in [row["node"] for row in rows]
+    assert all(row["rack"].startswith("'=") for row in rows)
+    assert r"\</script\>\<img" in (reports / "summary.md").read_text()
 
 
 def test_serve_shows_the_asset_graph_and_a_running_schedule(page, site, tmp_path):

@@ -2,6 +2,7 @@
 
 import polars as pl
 import pytest
+from scipy.stats import spearmanr
 
 from tests.support import build, public_data
 
@@ -37,6 +38,25 @@ def test_quanah_hotspots_are_hot_under_load(quanah):
     assert measured["cpu_c"][1] > measured["cpu_c"][0] + 5
 
 
+def test_quanah_heat_from_two_days_ranks_the_next_two(quanah, tmp_path):
+    quanah.sql("SELECT * EXCLUDE day FROM telemetry WHERE day <= '2020-04-25'").write_parquet(
+        tmp_path / "t.parquet"
+    )
+    early = build(
+        tmp_path / "site", tmp_path / "t.parquet", public_data("quanah/nodes.csv"), report=False
+    )
+    later = quanah.sql("""SELECT node, avg(cpu_c) AS cpu_c FROM telemetry
+           WHERE day >= '2020-04-26' AND power_w >= 280 GROUP BY node""")
+    both = early.table("node_thermal").join(later, "node").drop_nulls(["load_heat_c", "cpu_c"])
+    assert spearmanr(both["load_heat_c"], both["cpu_c"]).statistic >= 0.88
+
+
+def test_quanah_heat_model_beats_its_baselines_and_finds_the_chassis_of_four(quanah):
+    scores = quanah.table("model_scores").filter(model="heat_cpu")
+    assert (scores["value"] < 0.6 * scores["baseline_value"]).to_list() == [True, True]
+    assert "slot 4 of every 4" in quanah.table("node_thermal")["position"]
+
+
 def test_quanah_has_placement_with_one_node_type_and_no_sweeps(quanah):
     order = quanah.table("node_placement").filter(intensity="cpu").sort("rank")
     heat = order.join(quanah.table("node_thermal"), "node", maintain_order="left")["load_heat_c"]
@@ -59,7 +79,12 @@ def test_nocona_runs_with_dell_names_and_no_submit_times(tmp_path):
 
 
 def test_marconi100_runs_on_daily_inlet_and_power_alone(tmp_path):
-    site = build(tmp_path, public_data("marconi100"))
+    """Its last month. tests/real has it all."""
+    rows = pl.read_parquet(public_data("marconi100/daily.parquet"))
+    rows.filter(pl.col("timestamp").cast(pl.String) >= "2021-12").write_parquet(
+        tmp_path / "t.parquet"
+    )
+    site = build(tmp_path / "site", public_data("marconi100/nodes.csv"), tmp_path / "t.parquet")
     slots = site.sql(
         "SELECT slot, avg(inlet_excess_c) AS c FROM node_thermal JOIN nodes USING (node) GROUP BY"
         " slot"

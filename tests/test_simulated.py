@@ -8,24 +8,38 @@ from coldaisle.synthetic import TIMEZONE, simulate
 from tests.support import build, read
 
 
-def hotspots_and_truth(folder, **options):
-    simulate(folder, nodes=160, days=6, gzip=False, **options)
-    site = build(folder / "site", folder / "raw", timezone=TIMEZONE)
-    return set(site.table("hotspots")["node"]), pl.read_csv(folder / "truth" / "nodes.csv")
+def site_and_truth(folder, **options):
+    simulate(folder, gzip=False, every_min=15, **options)
+    site = build(folder / "site", folder / "raw", timezone=TIMEZONE, report=False)
+    dates = {"since": pl.Date, "repaired": pl.Date}
+    return site, pl.read_csv(folder / "truth" / "nodes.csv", schema_overrides=dates)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_planted_faults_are_found(seed, tmp_path):
-    found, truth = hotspots_and_truth(tmp_path, seed=seed)
-    planted = set(truth.drop_nulls("fault")["node"])
+def test_planted_faults_are_found_explained_and_dated(seed, tmp_path):
+    site, truth = site_and_truth(tmp_path, seed=seed, nodes=160, days=9)
+    planted = truth.drop_nulls("fault")
+    found, present = (
+        set(site.table("hotspots")["node"]),
+        set(planted.filter(pl.col("repaired").is_null())["node"]),
+    )
     busy = set(truth.filter("always_busy")["node"])
-    assert len(found & planted) >= 0.9 * max(len(found), len(planted))
+    assert len(found & present) >= 0.9 * max(len(found), len(present))
     assert len(busy - found) == len(busy) > 0
+
+    both = planted.join(site.table("hotspot_episodes"), "node")
+    assert (both["cause"] == both["cause_right"]).sum() >= 0.9 * len(planted)
+    errors = pl.concat(
+        [both["since"] - both["since_right"], both["repaired"] - both["resolved_on"]]
+    )
+    assert (errors.dt.total_days().abs() <= 1).mean() >= 0.9
 
 
 @pytest.mark.parametrize("seed", [5, 6])
-def test_a_healthy_fleet_has_no_hotspots(seed, tmp_path):
-    assert hotspots_and_truth(tmp_path, seed=seed, fault_share=0)[0] == set()
+def test_a_healthy_fleet_has_no_hotspots_and_its_cooling_failure_is_one_event(seed, tmp_path):
+    site, _ = site_and_truth(tmp_path, seed=seed, nodes=160, days=7, fault_share=0)
+    assert site.table("hotspot_episodes").is_empty()
+    assert site.table("room_events")["kind"].to_list() == ["sudden_rise"]
 
 
 def test_users_get_their_true_labels(simulation, site):

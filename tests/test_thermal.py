@@ -1,109 +1,161 @@
-"""The thermal analysis on fleets that are built by hand, apart from the simulator."""
+"""Which nodes are hotspots, and why."""
 
-from datetime import UTC, date, datetime, timedelta
-
-import numpy as np
 import polars as pl
+import pytest
 
-from coldaisle.settings import Thermal
-from coldaisle.tables import INVENTORY, NODE_STEPS
-from coldaisle.thermal.bands import thermal_bands
-from coldaisle.thermal.correction import compare_with_peers
-from coldaisle.thermal.days import node_days
-from coldaisle.thermal.hotspots import hotspots
-from coldaisle.thermal.standing import node_thermal
+from coldaisle.tables import JOB_DAYS
+from tests.fleets import BUSY, DAY, NAMES, NODE, ONE_TYPE, analyse, march, readings
 from tests.support import rows_of
 
-SIZE = 40
-NAMES = [f"n{i:02}" for i in range(SIZE)]
-NODE, DAY = pl.col("node"), pl.col("time").dt.day()
-ONE_TYPE = rows_of(INVENTORY, node=NAMES, node_type="a")
+N05 = NODE == "n05"
 
 
-def analyse(*, power=None, heat=0, inlet=0, days=6, inventory=ONE_TYPE):
-    """Hourly steps from 1 March. CPU temperature is convex in power, in whole degrees."""
-    rng = np.random.default_rng(0)
-    hour, index = np.divmod(np.arange(days * 24 * SIZE), SIZE)
-    steps = pl.DataFrame(
-        {
-            "node": np.array(NAMES)[index],
-            "time": [datetime(2025, 3, 1, tzinfo=UTC) + timedelta(hours=int(h)) for h in hour],
-            "power_w": rng.uniform(100, 400, len(hour)),
-            "noise": rng.normal(0, 0.7, len(hour)) + rng.normal(0, 0.8, SIZE)[index],
-        }
-    ).with_columns(step_s=3600, inlet_c=20.0 + inlet)
-    if power is not None:
-        steps = steps.with_columns(power_w=power.otherwise("power_w"))
-    cpu = pl.col("inlet_c") + pl.col("power_w") ** 1.3 / 50 + pl.col("noise") + heat
-    steps = NODE_STEPS.conform(steps.with_columns(cpu_c=cpu.round()))
-    compared = [compare_with_peers(day, inventory) for _, day in steps.group_by(DAY)]
-    summaries = pl.concat(node_days(day, inventory.select("node")) for day in compared)
-    bands = pl.concat(thermal_bands(day, Thermal()) for day in compared)
-    factors = pl.DataFrame(schema={"node": pl.String, "power_factor": pl.Float64})
-    return (
-        hotspots(summaries, bands, inventory, Thermal()),
-        bands,
-        node_thermal(summaries, inventory, factors, Thermal()),
-    )
+def diagnoses(found):
+    return found.hotspots.sort("node")["node", "cause", "extent"].rows()
 
 
 def test_a_uniform_fleet_has_no_hot_band():
-    found, bands, _ = analyse()
-    assert found.is_empty()
-    assert "hot" not in bands["band"]
+    found = analyse()
+    assert found.hotspot_episodes.is_empty()
+    assert found.room_events.is_empty()
+    assert "hot" not in found.thermal_bands["band"]
+    assert found.node_thermal["position"].count() == 0
 
 
 def test_a_lone_hot_node_is_noise_to_hdbscan_and_still_hot():
-    found, bands, thermal = analyse(heat=10 * (NODE == "n07"))
-    assert found["node", "since", "status"].rows() == [("n07", date(2025, 3, 1), "recurring")]
-    assert bands.filter(node="n07")["band", "cluster"].unique().rows() == [("hot", None)]
-    before, after = (t.filter(node="n07")["load_heat_c"].item() for t in (analyse()[2], thermal))
+    found = analyse(heat=10 * N05)
+    assert found.hotspots["node", "since", "status"].rows() == [
+        ("n05", march(1).date(), "recurring")
+    ]
+    assert found.thermal_bands.filter(N05)["band", "cluster"].unique().rows() == [("hot", None)]
+    before, after = (f.node_thermal.filter(N05)["load_heat_c"].item() for f in (analyse(), found))
     assert 9 < after - before < 10
 
 
 def test_many_hot_nodes_are_all_found():
-    assert sorted(analyse(heat=12 * (NODE < "n10"))[0]["node"]) == NAMES[:10]
+    assert sorted(analyse(heat=12 * (NODE < "n10")).hotspots["node"]) == NAMES[:10]
 
 
 def test_a_node_that_is_only_busy_is_not_flagged():
-    assert analyse(power=pl.when(NODE < "n03").then(410.0))[0].is_empty()
+    assert analyse(use=pl.when(NODE < "n03").then(100.0)).hotspots.is_empty()
+
+
+def test_a_node_that_only_ever_runs_one_hungry_application_is_not_flagged():
+    assert analyse(use=pl.when(N05).then(100.0), power=55 * N05).hotspots.is_empty()
 
 
 def test_a_load_that_no_peer_reaches_is_not_judged():
-    found, _, thermal = analyse(power=pl.when(NODE == "n00").then(900.0))
-    assert found.is_empty()
-    assert thermal.filter(node="n00")["load_heat_c", "evidence_h"].row(0) == (0, 0)
+    found = analyse(readings(power=800 * N05).drop("cpu_pct"))
+    assert found.hotspots.is_empty()
+    assert found.node_thermal.filter(N05)["load_heat_c", "evidence_h"].row(0) == (0, 0)
 
 
-def test_unlike_hardware_is_not_compared():
-    mixed = ONE_TYPE.with_columns(node_type=(NODE < "n10").cast(pl.String))
-    assert analyse(heat=15 * (NODE < "n10"), inventory=mixed)[0].is_empty()
+@pytest.mark.parametrize("fact", ["node_type", "cooling", "room"])
+def test_unlike_hardware_and_other_rooms_are_not_compared(fact):
+    mixed = ONE_TYPE.with_columns((NODE < "n10").cast(pl.String).alias(fact))
+    assert analyse(heat=15 * (NODE < "n10"), nodes=mixed).hotspots.is_empty()
 
 
-def test_a_warm_room_is_no_nodes_fault():
-    assert analyse(inlet=10 * (DAY > 3))[0].is_empty()
+@pytest.mark.parametrize(
+    ("fault", "cause", "extent", "figure"),
+    [
+        ({"inlet": 7 * N05}, "warm_inlet", "node", "7.0 °C"),
+        ({"heat": 14 * BUSY * N05}, "heat_transfer", "all_sockets", "grows with load"),
+        ({"socket": 14 * BUSY * N05}, "heat_transfer", "one_socket", "Socket 2"),
+        ({"heat": 12 * BUSY * N05, "fan": 1 - 0.5 * N05}, "weak_fan", None, "50%"),
+        ({"heat": 12 * BUSY * N05, "fan": 1 - N05}, "weak_fan", None, "has stopped"),
+        ({"heat": 12 * BUSY * N05, "rise": 9 * BUSY * N05}, "weak_fan", None, "less passes"),
+        ({"power": 60 * N05}, "high_power", None, "60 W"),
+        ({"heat": 10 * N05}, "suspect_sensor", "cpu", "even near idle"),
+    ],
+)
+def test_a_fault_gets_its_cause_and_evidence(fault, cause, extent, figure):
+    found = analyse(days=4, **fault)
+    assert diagnoses(found) == [("n05", cause, extent)]
+    assert figure in found.hotspots["evidence"].item()
 
 
-def test_a_warm_inlet_is_named_and_dated():
-    found = analyse(inlet=7 * ((NODE == "n07") & (DAY >= 4)))[0]
-    assert found["node", "cause", "since", "status"].rows() == [
-        ("n07", "warm_inlet", date(2025, 3, 4), "new")
-    ]
+@pytest.mark.parametrize(
+    ("warm", "extent"),
+    [(NAMES[:10], "rack"), (NAMES[7:10], None), (NAMES[1:4], "neighbours")],
+)
+def test_warm_inlets_that_share_a_place(warm, extent):
+    found = analyse(days=3, inlet=7 * NODE.is_in(warm))
+    assert [node for node, *_ in diagnoses(found)] == warm
+    assert diagnoses(found)[-1][1:] == ("warm_inlet", extent or "rack_top")
 
 
-def test_one_bad_day_does_not_recur():
-    assert analyse(heat=12 * ((NODE == "n07") & (DAY == 6)))[0].is_empty()
+def test_an_inlet_that_nothing_follows_is_a_suspect_sensor():
+    found = analyse(readings(days=3).with_columns(pl.col("inlet_c") + 9 * N05))
+    assert diagnoses(found) == [("n05", "suspect_sensor", "inlet")]
+    assert found.room_risk["limiting_node"].item() != "n05"
 
 
-def test_a_repaired_node_is_no_longer_a_hotspot():
-    assert analyse(heat=15 * ((NODE == "n07") & (DAY <= 4)))[0].is_empty()
+@pytest.mark.parametrize("named", [True, False])
+def test_a_place_in_the_chassis(named):
+    number = NODE.str.slice(1).cast(pl.Int64)
+    chassis = (number // 4).cast(pl.String) if named else pl.lit(None, pl.String)
+    nodes = ONE_TYPE.with_columns(rack=pl.lit("r"), slot=number + 1, chassis=chassis)
+    found = analyse(days=3, heat=14 * BUSY * (number % 4 == 2), nodes=nodes)
+    assert diagnoses(found) == [(node, "chassis_position", None) for node in NAMES[2::4]]
+    assert ("bay 3" if named else "slot 3 of every 4") in found.hotspots["evidence"][0]
+
+
+def test_too_few_sensors_give_no_cause():
+    steps = readings(days=3, heat=10 * N05).select("node", "time", "step_s", "power_w", "cpu_c")
+    assert diagnoses(analyse(steps)) == [("n05", "unknown", None)]
+
+
+def test_a_hot_gpu():
+    watts = 200 + 800 * BUSY
+    steps = readings(days=3).with_columns(
+        pl.col("power_w") + watts, gpu_power_w=watts, gpu_c=25 + watts / 20 + 12 * BUSY * N05
+    )
+    assert diagnoses(analyse(steps)) == [("n05", "heat_transfer", "gpu")]
+
+
+def test_air_is_not_blamed_for_a_liquid_cooled_cpu():
+    liquid = ONE_TYPE.with_columns(cooling=pl.lit("liquid"))
+    steps = readings(days=3, heat=14 * BUSY * N05, fan=1 - 0.5 * N05)
+    found = analyse(steps, nodes=liquid)
+    assert diagnoses(found) == [("n05", "heat_transfer", "all_sockets")]
+    assert "cold plate" in found.hotspots["action"].item()
+
+
+def jobs_of_four(extra_w):
+    """Each day, jobs that hold four whole nodes for ten hours."""
+    rows = (
+        pl.DataFrame({"node": NAMES})
+        .with_row_index("n")
+        .join(pl.DataFrame({"day": [march(day).date() for day in range(1, 7)]}), how="cross")
+    )
+    return rows_of(
+        JOB_DAYS,
+        *rows.with_columns(
+            job_id=pl.format("{}_{}", "day", pl.col("n") // 4),
+            attempt=1,
+            energy_j=36_000.0 * (350 + extra_w * N05),
+            covered_s=36_000,
+            whole_s=36_000,
+        ).to_dicts(),
+    )
+
+
+def test_without_cpu_use_a_jobs_other_nodes_show_high_power():
+    found = analyse(readings(power=60 * N05).drop("cpu_pct"), job_days=jobs_of_four(60))
+    assert diagnoses(found) == [("n05", "high_power", None)]
+    assert found.node_risk.filter(N05)["extra_kwh", "extra_basis"].row(0) == (
+        pytest.approx(3.6),
+        "same_job",
+    )
+
+
+def test_a_jobs_other_nodes_acquit_a_node_that_runs_a_hungry_application():
+    assert analyse(power=60 * N05, job_days=jobs_of_four(0)).hotspots.is_empty()
 
 
 def test_a_replaced_node_starts_afresh():
-    new = pl.when(NODE == "n07").then(datetime(2025, 3, 6, tzinfo=UTC))
-    found, _, thermal = analyse(
-        heat=15 * ((NODE == "n07") & (DAY <= 5)),
-        inventory=ONE_TYPE.with_columns(in_service_from=new),
-    )
-    assert found.is_empty()
-    assert thermal.filter(node="n07")["load_heat_c"].item() < 3
+    nodes = ONE_TYPE.with_columns(in_service_from=pl.when(N05).then(march(6)))
+    found = analyse(heat=15 * (N05 & (DAY <= 5)), nodes=nodes)
+    assert found.hotspot_episodes.is_empty()
+    assert found.node_thermal.filter(N05)["load_heat_c"].item() < 3

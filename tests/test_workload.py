@@ -2,8 +2,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import polars as pl
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from coldaisle.settings import Workload
 from coldaisle.tables import INVENTORY, JOB_DAYS, JOB_ENERGY, JOBS, NODE_STEPS

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 @contextmanager
-def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
+def replacing(path: Path, scratch: Path | None = None, *, durable: bool = True) -> Iterator[Path]:
     """Give a temporary name to write to, then sync it and rename it to `path`.
 
     The name is in `scratch` if given, where the next run can sweep up after a crash.
@@ -18,18 +18,19 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[Path]:
     temporary.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield temporary
-        sync(temporary)
+        if durable:
+            sync(temporary)
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, *, durable: bool = True) -> None:
     """Replace the file, unless it already holds that text."""
     data = text.encode()
     if not path.exists() or path.read_bytes() != data:
-        with replacing(path) as temporary:
+        with replacing(path, durable=durable) as temporary:
             temporary.write_bytes(data)
 
 

@@ -11,7 +11,7 @@ from coldaisle.tables import Table
 from .fingerprint import fingerprint
 from .manifest import Part
 from .merge import merge_readings
-from .store import Lake
+from .store import Lake, named_nodes
 
 _BUFFER_BYTES = 400 * 2**20
 
@@ -35,7 +35,7 @@ def write_parts(lake: Lake, batches: Iterable[Rows], identity: str) -> tuple[Par
                 parts.append(
                     Part(name=name, table=table.name, rows=len(rows), first=first, last=last)
                 )
-                lake.write_file(parts[-1].path(lake), table.conform(rows), name, _nodes(rows))
+                lake.write_file(parts[-1].path(lake), table.conform(rows), name, named_nodes(rows))
 
     for table, rows in batches:
         if len(rows):
@@ -54,10 +54,3 @@ def _split(table: Table, rows: pl.DataFrame) -> list[pl.DataFrame]:
     day = rows["time"].dt.date().alias("day")
     days = [rows] if day.min() == day.max() else rows.with_columns(day).partition_by("day")
     return [merge_readings(table, [rows]) for rows in days]
-
-
-def _nodes(rows: pl.DataFrame) -> list[str]:
-    """Kept in the footer, so that names can be matched across sources without reading any rows."""
-    if "nodes" in rows:
-        return rows["nodes"].explode().drop_nulls().unique().to_list()
-    return rows["node"].unique().to_list() if "node" in rows else []

@@ -18,7 +18,7 @@ from .discovery import excluded
 from .fingerprint import fingerprint
 from .manifest import Entry, Manifest, Part
 from .merge import merge_inventory, merge_jobs, merge_readings, merge_sweeps
-from .store import Lake, nodes_in, scan_file
+from .store import Lake, named_nodes, nodes_in, scan_file
 
 _VERSION = 1
 _MERGES: dict[Table, Callable[[Sequence[pl.DataFrame]], pl.DataFrame]] = {
@@ -160,6 +160,5 @@ def _publish_day(lake: Lake, table: Table, task: tuple[date, list[_Piece]]) -> N
     frames = pl.collect_all(
         piece.scan(lake).filter(pl.col("time").dt.date() == day) for piece in pieces
     )
-    lake.write_file(
-        lake.path(table, day), table.conform(merge_readings(table, frames)), _stamp(pieces)
-    )
+    rows = table.conform(merge_readings(table, frames))
+    lake.write_file(lake.path(table, day), rows, _stamp(pieces), named_nodes(rows))

@@ -85,6 +85,10 @@ class Lake:
     def count(self, table: Table) -> int:
         return sum(int(_footer(file).get(_ROWS, 0)) for file in self.files(table))
 
+    def nodes(self, table: Table) -> list[str]:
+        """Every node of a table of readings, without reading its rows."""
+        return sorted(set[str]().union(*{nodes_in(Path(file)) for file in self.files(table)}))
+
     def scan(self, table: Table, days: Iterable[date] | None = None) -> pl.LazyFrame:
         """The declared columns, of the given days only if any are named."""
         if days is None:
@@ -151,6 +155,13 @@ class Lake:
 
 def scan_file(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def named_nodes(rows: pl.DataFrame) -> list[str]:
+    """Kept in the footer, so that names can be matched across sources without reading any rows."""
+    if "nodes" in rows:
+        return rows["nodes"].explode().drop_nulls().unique().to_list()
+    return rows["node"].unique().to_list() if "node" in rows else []
 
 
 def nodes_in(path: Path) -> frozenset[str]:

@@ -77,6 +77,12 @@ def name_pattern(nodes: pl.DataFrame) -> pl.DataFrame:
     return finding("name_pattern", "info", pl.DataFrame(rows, FINDINGS.schema))
 
 
+def unknown_noted_nodes(notes: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    unknown = notes.join(nodes, "node", "anti").select(subject="node").drop_nulls().unique()
+    message = pl.lit("notes.toml names this node, but no input does. Check its spelling there.")
+    return finding("unknown_node_in_notes", "warning", unknown, message=message)
+
+
 def rejected_rows(rejects: pl.DataFrame) -> pl.DataFrame:
     files = (
         rejects.sort("line")

@@ -52,7 +52,9 @@ def without_stuck(
     )
     return (
         steps.with_columns(
-            pl.when(~pl.col("node").is_in(nodes.implode())).then(name).alias(name)
+            pl.when(~pl.col("node").is_in(nodes.implode()))
+            .then(pl.col(r"^cpu[a-z0-9]*_c$" if name == "cpu_c" else name))
+            .name.keep()
             for name in sensors
             if len(nodes := flags.filter(pl.col("stuck").list.contains(name))["node"])
         ),

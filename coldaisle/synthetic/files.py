@@ -81,6 +81,28 @@ def confluent_day(
     return rows.with_columns(pl.when(fleet["gpus"][host] > 0).then(pl.col("^GPU.*$"))).filter(~lost)
 
 
+def room_day(day: int, truth: Day, rng: np.random.Generator) -> pl.DataFrame:
+    """What a building management system would log, every ten minutes."""
+    supply = truth.supply_c[::10]
+    inlet, exhaust = (np.median(truth.signals[name][::10], axis=1) for name in ("inlet", "exhaust"))
+    readings = {
+        "CRAC Supply Temp": supply,
+        "CRAC Return Temp": 0.4 * supply + 0.6 * exhaust,
+        "Cold Aisle Temp": inlet,
+        "Hot Aisle Temp": 0.15 * supply + 0.85 * exhaust,
+        "Humidity (%)": 48 * np.exp(-0.06 * (supply - 18)),
+    }
+    first = START + timedelta(days=day)
+    return pl.DataFrame(
+        {
+            "time": pl.datetime_range(
+                first, first + timedelta(days=1), "10m", closed="left", eager=True
+            )
+        }
+        | {name: rng.normal(values, 0.1).round(1) for name, values in readings.items()}
+    )
+
+
 def sacct_text(jobs: pl.DataFrame, fleet: pl.DataFrame, days: int) -> str:
     """What `sacct -P` would print at the end of the run: a line per job, and one for its step."""
     now = days * DAY_MIN

@@ -74,7 +74,10 @@ def make_jobs(fleet: pl.DataFrame, days: int, rng: np.random.Generator) -> pl.Da
     ]
     table = pl.DataFrame({name: [job[name] for job in jobs] for name in columns}, strict=False)
     table = table.filter(pl.col("start") < days * DAY_MIN).sort("submit", maintain_order=True)
-    return table.with_row_index("job_id", 100_000)
+    # Applications differ in how much of a busy core they switch, and so in power.
+    apps = table["app"].unique().sort()
+    activity = pl.col("app").replace_strict(apps, pl.Series(rng.uniform(0.85, 1.1, len(apps))))
+    return table.with_columns(activity=activity).with_row_index("job_id", 100_000)
 
 
 def _habit(number: int, pool: pl.DataFrame, rng: np.random.Generator) -> dict[str, Any]:

@@ -17,19 +17,21 @@ _SOCKET_LAG, _FAN_LAG, _AIR_LAG = 0.33, 0.5, 0.25
 _W_PER_CFM_C = 0.57
 _BOARD_W = 45
 _GPU_IDLE_W, _GPU_BUSY_W = 45, 290
+_ACTIVE_CORES = pl.col("cores") * pl.col("cpu_use") * pl.col("activity")
 _SIGNALS = ("inlet", "exhaust", "cpu1", "cpu2", "gpu", "fan", "airflow", "cpu_w", "power")
 
 
 @dataclass(frozen=True)
 class Day:
-    """True values, each an array of minutes by nodes, and each job's true energy in the day."""
+    """What noiseless sensors read, each an array of minutes by nodes, and each job's true energy in the day."""
 
     signals: dict[str, np.ndarray]
+    supply_c: np.ndarray
     job_energy: pl.DataFrame
 
 
 def run_room(fleet: pl.DataFrame, jobs: pl.DataFrame, days: int) -> Iterator[Day]:
-    """`jobs` needs job_id, start, end, hosts, cores, gpus, cpu_use and mem_use."""
+    """`jobs` needs job_id, start, end, hosts, cores, gpus, cpu_use, mem_use and activity."""
     node = {column.name: column.to_numpy() for column in fleet if column.dtype.is_numeric()}
     size = len(fleet)
     state = {
@@ -45,12 +47,15 @@ def run_room(fleet: pl.DataFrame, jobs: pl.DataFrame, days: int) -> Iterator[Day
         ).filter(pl.col("end") > pl.col("start"))
         work = {
             "cpu": _spread(today, pl.col("cores") * pl.col("cpu_use"), size) / node["cores"],
+            "active": _spread(today, _ACTIVE_CORES, size) / node["cores"],
             "mem": _spread(today, pl.col("cores") * pl.col("mem_use"), size) / node["cores"],
             "gpus": _spread(today, pl.col("gpus"), size),
         }
-        signals = _run_day(node, _faults(fleet, day), work, state, day)
+        supply_c = _supply_c(day, days)
+        signals = _run_day(node, _faults(fleet, day), work, state, supply_c)
         yield Day(
             signals | {"cpu_use": work["cpu"], "mem_use": work["mem"]},
+            supply_c,
             _job_energy(today, node, work, signals),
         )
 
@@ -65,21 +70,34 @@ def _spread(stays: pl.DataFrame, amount: pl.Expr, size: int) -> np.ndarray:
 
 
 def _faults(fleet: pl.DataFrame, day: int) -> dict[str, np.ndarray]:
-    def effect(kinds: list[str], healthy: float, mild: float, severe: float) -> np.ndarray:
-        active = pl.col("fault").is_in(kinds) & (pl.col("onset_day") <= day)
+    fault = pl.col("fault")
+
+    def effect(planted: pl.Expr, healthy: float, mild: float, severe: float) -> np.ndarray:
+        active = planted & (pl.col("onset_day") <= day) & (pl.col("repair_day") > day)
         value = mild + (severe - mild) * pl.col("severity")
         return fleet.select(pl.when(active).then(value).otherwise(healthy)).to_series().to_numpy()
 
+    sockets = [pl.col("faulty_socket") == socket for socket in (0, 1)]
+    poor = [(fault == "heat_transfer") | ((fault == "one_socket") & this) for this in sockets]
     return {
-        "inlet_c": effect(["warm_inlet"], 0, 5, 10),
-        "resistance": np.stack(
-            [
-                effect(kinds, 1, 1.25, 1.6)
-                for kinds in (["heat_transfer"], ["heat_transfer", "one_socket"])
-            ]
-        ),
-        "airflow": effect(["weak_fan"], 1, 0.68, 0.5),
+        "inlet_c": effect(fault.is_in(["warm_inlet", "rack_top", "warm_rack"]), 0, 5, 10),
+        "resistance": np.stack([effect(planted, 1, 1.25, 1.6) for planted in poor]),
+        "airflow": effect(fault == "weak_fan", 1, 0.68, 0.5),
+        "switching": effect(fault == "high_power", 1, 1.25, 1.45),
+        "preheat_c": effect(fault == "chassis_position", 0, 9, 13),
+        "inlet_error_c": effect(fault == "inlet_sensor", 0, 6, 12),
+        "cpu_error_c": np.stack([effect((fault == "cpu_sensor") & s, 0, 10, 18) for s in sockets]),
     }
+
+
+def _supply_c(day: int, days: int) -> np.ndarray:
+    """It follows the day and the weather. In a run of a week or more, the cooling fails once."""
+    time = day + np.arange(DAY_MIN) / DAY_MIN
+    hours_failed = 24 * (time - int(0.8 * days)) - 13
+    failure = np.interp(hours_failed, [0, 0.75, 2.5, 4], [0, 8, 9, 0]) * (days >= 7)
+    return np.asarray(
+        18 + np.sin(2 * np.pi * (time - 0.35)) + 0.7 * np.sin(2 * np.pi * time / 9) + failure
+    )
 
 
 def _run_day(
@@ -87,27 +105,25 @@ def _run_day(
     fault: dict[str, np.ndarray],
     work: dict[str, np.ndarray],
     state: dict[str, np.ndarray],
-    day: int,
+    supply_c: np.ndarray,
 ) -> dict[str, np.ndarray]:
     rack = node["rack_index"]
     recirculation = 0.12 * (node["slot"] / node["per_rack"]) ** 3
     in_rack = np.bincount(rack)
-    switching = (
-        node["socket_idle_w"] + node["socket_busy_w"] * node["silicon"] * work["cpu"] ** 0.85
-    )
+    busy_w = node["socket_busy_w"] * node["silicon"] * fault["switching"]
+    switching = node["socket_idle_w"] + busy_w * work["active"] ** 0.85
     out = {name: np.empty_like(switching) for name in _SIGNALS}
     out["mem_w"] = node["memory_gb"] * (0.04 + 0.1 * work["mem"] + 0.03 * work["cpu"])
     out["gpu_w"] = _GPU_IDLE_W * node["gpus"] + _GPU_BUSY_W * node["silicon"] * work["gpus"]
     gpu_rise = 6 + 42 * (work["gpus"] > 0)
     sockets, fan, exhaust, gpu = (state[name] for name in ("sockets", "fan", "exhaust", "gpu"))
-    for minute in range(DAY_MIN):
-        days = day + minute / DAY_MIN
-        supply = 18 + np.sin(2 * np.pi * (days - 0.35)) + 0.7 * np.sin(2 * np.pi * days / 9)
+    for minute, supply in enumerate(supply_c):
         hot_aisle = (np.bincount(rack, exhaust) / in_rack)[rack]
         inlet = (
             supply + node["rack_offset_c"] + recirculation * (hot_aisle - supply) + fault["inlet_c"]
         )
-        wanted = 0.4 + np.maximum(sockets.max(axis=0) - 58, 0) / 110 + 0.06 * work["gpus"][minute]
+        hottest = (sockets + fault["cpu_error_c"]).max(axis=0)
+        wanted = 0.4 + np.maximum(hottest - 58, 0) / 110 + 0.06 * work["gpus"][minute]
         fan += _FAN_LAG * (np.minimum(wanted, 1) - fan)
         flow = fan * fault["airflow"]
         socket_w = switching[minute] + 6 * np.exp((sockets - 60) / 35)
@@ -125,13 +141,16 @@ def _run_day(
             * fault["resistance"]
             * (0.5 + 0.35 * flow**-0.7)
         )
-        air = np.stack([inlet, inlet + socket_w[0] / w_per_c])
+        air = np.stack([inlet, inlet + socket_w[0] / w_per_c]) + fault["preheat_c"]
         sockets += _SOCKET_LAG * (air + resistance * socket_w - sockets)
         exhaust += _AIR_LAG * (inlet + power / w_per_c - exhaust)
         gpu += _SOCKET_LAG * (inlet + gpu_rise[minute] * (0.6 + 0.25 / flow) - gpu)
         now = (inlet, exhaust, *sockets, gpu, fan, flow, socket_w.sum(axis=0), power)
         for name, value in zip(_SIGNALS, now, strict=True):
             out[name][minute] = value
+    out["inlet"] += fault["inlet_error_c"]
+    out["cpu1"] += fault["cpu_error_c"][0]
+    out["cpu2"] += fault["cpu_error_c"][1]
     out["weak_fan"] = out["fan"] * fault["airflow"] ** 3
     out["airflow"] *= node["full_cfm"]
     return out
@@ -153,13 +172,14 @@ def _job_energy(
         + 0.04 * node["full_cfm"]
     )
     per_gpu = _GPU_BUSY_W * node["silicon"]
-    busy_cores = work["cpu"] * node["cores"]
+    busy_cores = work["active"] * node["cores"]
     other_w = signals["power"] - idle_w - per_gpu * work["gpus"]
     per_core = np.divide(other_w, busy_cores, out=np.zeros_like(other_w), where=busy_cores > 0)
     total = np.vstack([np.zeros(len(idle_w)), per_core.cumsum(axis=0)])
-    host, start, end, cores, use, gpus = (
-        stays[name].to_numpy() for name in ("hosts", "start", "end", "cores", "cpu_use", "gpus")
+    host, start, end, cores, gpus, active = (
+        column.to_numpy()
+        for column in stays.select("hosts", "start", "end", "cores", "gpus", active=_ACTIVE_CORES)
     )
     steady_w = cores * (idle_w / node["cores"])[host] + gpus * per_gpu[host]
-    joules = 60 * (steady_w * (end - start) + cores * use * (total[end, host] - total[start, host]))
+    joules = 60 * (steady_w * (end - start) + active * (total[end, host] - total[start, host]))
     return stays.select("job_id", energy_j=joules)

@@ -2,8 +2,9 @@
 
 import polars as pl
 
-from .schema import FLOAT, INT, TEXT, TIME, Column, Members, Table
+from .schema import DATE, FLOAT, INT, TEXT, TIME, Column, Members, Table, one_of
 
+DAY = Column("day", DATE, "UTC day")
 NODE = Column("node", TEXT, "Host name")
 JOB_KEY = (
     Column("job_id", TEXT, "As the scheduler prints it"),
@@ -70,7 +71,7 @@ ROOM_READINGS = Table(
         Column("time", TIME, "When the reading was taken"),
         Column("place", TEXT, "The device or location, if the input names one, else `room`"),
         Column("sensor", TEXT, "As the input names it"),
-        Column("measure", TEXT, ", ".join(f"`{measure.name}`" for measure in ROOM_MEASURES)),
+        Column("measure", TEXT, one_of(measure.name for measure in ROOM_MEASURES)),
         Column("value", FLOAT, "In the unit that ends `measure`"),
     ),
     daily=True,
@@ -164,6 +165,19 @@ SWEEPS = Table(
             pl.List(pl.Struct({"name": TEXT, "value": FLOAT})),
             "Every other numeric column of the file",
         ),
+    ),
+)
+
+NOTES = Table(
+    "notes",
+    "What operators recorded in notes.toml: one row per note and node.",
+    key=("time", "kind", "node", "until", "text"),
+    columns=(
+        Column("kind", TEXT, "`repair`, `ack` or `incident`"),
+        Column("node", TEXT, "Null: an incident that concerns every node"),
+        Column("time", TIME, "Of the repair or the acknowledgement, or the incident's start"),
+        Column("until", TIME, "When the acknowledgement expires, or the incident ended"),
+        Column("text", TEXT, "In the operator's words"),
     ),
 )
 

@@ -1,127 +1,18 @@
-"""The tables that hold what was worked out."""
+"""The tables of energy, predictions and placement."""
 
-import polars as pl
-
-from .inputs import JOB_KEY, KNOBS, NODE, SENSORS
-from .schema import DATE, FLOAT, INT, TEXT, TIME, Column, Table
+from .inputs import DAY, JOB_KEY, KNOBS, NODE
+from .schema import FLOAT, INT, TEXT, Column, Table, one_of
 
 INTENSITIES = ("cpu", "memory", "cpu_memory", "light", "gpu", "unknown")
-BANDS = ("cool", "normal", "warm", "hot")
 
-_DAY = Column("day", DATE, "UTC day")
-_INTENSITY = Column("intensity", TEXT, ", ".join(f"`{name}`" for name in INTENSITIES))
-_SLOWEST_FAN = Column("slowest_fan_rpm", FLOAT, "Slowest fan")
-_NOT_GRIDDED = {"energy_kwh", "io_pct", "system_pct"}
-
-NODE_STEPS = Table(
-    "node_steps",
-    "Measured. Each sensor's mean on a five-minute grid, coarser if the data is.",
-    key=("node", "time"),
-    columns=(
-        NODE,
-        Column("time", TIME, "Start of the step"),
-        Column("step_s", INT, "Length of the step"),
-        Column("covered_s", FLOAT, "Seconds of the step for which power is known"),
-        Column("energy_j", FLOAT, "Energy in those seconds"),
-        *(
-            Column(c.name, c.dtype, c.meaning, members=c.members if c.name == "cpu_c" else None)
-            for c in SENSORS
-            if c.name not in _NOT_GRIDDED
-        ),
-        _SLOWEST_FAN,
-    ),
-    daily=True,
-)
-
-NODE_DAYS = Table(
-    "node_days",
-    "Each node's day: measured means, and its modelled excess over that day's peers.",
-    key=("day", "node"),
-    columns=(
-        _DAY,
-        NODE,
-        Column("peers", TEXT, "The group that it was compared with"),
-        Column("hours", FLOAT, "Hours with any reading"),
-        Column("energy_kwh", FLOAT, "Energy in the covered time"),
-        Column("power_w", FLOAT, "Mean power"),
-        Column("inlet_c", FLOAT, "Mean inlet temperature"),
-        Column("exhaust_c", FLOAT, "Mean exhaust temperature"),
-        Column("cpu_c", FLOAT, "Mean CPU temperature"),
-        Column("cpu_max_c", FLOAT, "CPU temperature in the hottest step"),
-        Column("cpu_pct", FLOAT, "Mean CPU use"),
-        _SLOWEST_FAN,
-        Column("load_heat_c", FLOAT, "CPU temperature above the peers' at equal load and time"),
-        Column("exhaust_heat_c", FLOAT, "The same for exhaust temperature"),
-        Column("inlet_excess_c", FLOAT, "Inlet temperature above the peers' at the same time"),
-        Column(
-            "load", FLOAT, "The load behind those figures: watts less the GPUs', else 50 + CPU use"
-        ),
-        Column("load_hours", FLOAT, "Hours in which peers ran at a like load"),
-        Column("stuck", pl.List(TEXT), "Sensors that were stuck, and are left out of this row"),
-        Column(
-            "stretches",
-            pl.List(pl.Struct({"start": TIME, "end": TIME})),
-            "Spans of readings without a long gap",
-        ),
-    ),
-    daily=True,
-)
-
-THERMAL_BANDS = Table(
-    "thermal_bands",
-    "Modelled. Each node's band in each window, corrected for load.",
-    key=("window_start", "node"),
-    columns=(
-        Column("window_start", TIME, "Start of the window"),
-        NODE,
-        Column("band", TEXT, ", ".join(f"`{name}`" for name in BANDS)),
-        Column("excess_c", FLOAT, "Temperature above the peers'"),
-        Column("cluster", INT, "HDBSCAN cluster among the peers, coolest first; null is noise"),
-    ),
-    daily=True,
-)
-
-NODE_THERMAL = Table(
-    "node_thermal",
-    "Modelled. Each node's standing over the look-back, shrunk toward its peers on thin evidence.",
-    key=("node",),
-    columns=(
-        NODE,
-        Column("as_of", DATE, "Last day of the look-back"),
-        Column("peers", TEXT, "The group that it was compared with"),
-        Column(
-            "load_heat_c",
-            FLOAT,
-            "CPU temperature above the peers' at equal heavy load, its own inlet's effect included",
-        ),
-        Column("exhaust_heat_c", FLOAT, "The same for exhaust temperature"),
-        Column("inlet_excess_c", FLOAT, "Inlet temperature above the peers'"),
-        Column("power_factor", FLOAT, "Power for the same work, as a multiple of other nodes'"),
-        Column("evidence_h", FLOAT, "Hours of heavy load, or their equivalent, behind the heat"),
-    ),
-)
-
-HOTSPOTS = Table(
-    "hotspots",
-    "Modelled. Nodes that are hot more often than chance allows, by a margin that matters.",
-    key=("node",),
-    columns=(
-        NODE,
-        Column("as_of", DATE, "Last day of the look-back"),
-        Column("hot_share", FLOAT, "Share of its windows in the hot band, 0 to 1"),
-        Column("excess_c", FLOAT, "The larger of its heat at equal load and its inlet excess"),
-        Column("cause", TEXT, "`warm_inlet`, `weak_fan` or `unknown`"),
-        Column("since", DATE, "The day on which it turned hot, or its first day of data"),
-        Column("status", TEXT, "`new` in its first week after turning hot, else `recurring`"),
-    ),
-)
+_INTENSITY = Column("intensity", TEXT, one_of(INTENSITIES))
 
 JOB_DAYS = Table(
     "job_days",
     "Each job's share of each of its nodes' measured energy, per day.",
     key=("day", "job_id", "attempt", "node"),
     columns=(
-        _DAY,
+        DAY,
         *JOB_KEY,
         NODE,
         Column("energy_j", FLOAT, "Its share of the node's energy"),
@@ -159,7 +50,7 @@ ENERGY_LEDGER = Table(
     "Each day's measured energy and its modelled split. The three parts add up to the whole.",
     key=("day",),
     columns=(
-        _DAY,
+        DAY,
         Column("metered_kwh", FLOAT, "At the nodes, not the utility's bill"),
         Column("jobs_kwh", FLOAT, "Charged to jobs"),
         Column("idle_kwh", FLOAT, "The idle draw of unallocated cores"),
@@ -211,7 +102,7 @@ MODEL_SCORES = Table(
         Column("value", FLOAT, "The model's score"),
         Column("baseline", TEXT, "The simple rule"),
         Column("baseline_value", FLOAT, "The rule's score on the same data"),
-        Column("cases", INT, "Applications or submissions held out"),
+        Column("cases", INT, "Applications, submissions or steps held out"),
     ),
 )
 

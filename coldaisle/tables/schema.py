@@ -15,6 +15,10 @@ DATE = pl.Date()
 TIME = pl.Datetime("us", "UTC")
 
 
+def one_of(words: Iterable[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
 @dataclass(frozen=True)
 class Members:
     """Like sensors that a column sums up, such as each socket behind `cpu_c`.

@@ -11,7 +11,7 @@ import polars as pl
 from coldaisle.settings import Thermal
 from coldaisle.tables import BANDS, THERMAL_BANDS
 
-from .correction import load_weighted
+from .correction import weighted
 
 _SIGNALS = ("load_heat_c", "exhaust_heat_c", "inlet_excess_c")
 _MIN_CLUSTER = 5
@@ -31,7 +31,7 @@ def thermal_bands(compared: pl.DataFrame, settings: Thermal) -> pl.DataFrame:
         compared.group_by(
             "node", "peers", window_start=pl.col("time").dt.truncate(f"{settings.window_hours}h")
         )
-        .agg(load_weighted("load_heat_c"), load_weighted("exhaust_heat_c"), inlet.mean())
+        .agg(weighted("load_heat_c"), weighted("exhaust_heat_c"), inlet.mean())
         # Ties decide clusters, and must not hang on the order in which floats were summed.
         .with_columns(pl.col(_SIGNALS).round(6))
         .with_columns(excess_c=excess)

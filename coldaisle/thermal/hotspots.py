@@ -1,132 +1,79 @@
 """Hotspots: nodes that are hot in more windows than chance allows, by a margin that matters."""
 
-from datetime import date, timedelta
-from statistics import NormalDist
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time, timedelta
 
 import polars as pl
 
 from coldaisle.settings import Thermal
-from coldaisle.tables import HOTSPOTS
+from coldaisle.tables import HOTSPOT_EPISODES, HOTSPOTS, REPAIRS
 
-from .days import look_back, of_present_hardware
-from .standing import shrunk, with_evidence
+from . import episodes
+from .days import in_service
+from .evidence import with_causes
+from .signals import daily_scores
+from .standing import with_evidence
 
-# The chance of a healthy node's hot windows, below which they count as recurring.
-_ALPHA = 0.01
-# The chance that a healthy fleet's own spread puts any node past the threshold.
-_FLEET_ALPHA = 0.02
-# This many hours of evidence at a normal temperature end an episode.
-_REPAIRED_H = 24
-_WEAK_FAN = 0.7
+_NEWS = timedelta(days=7)
 
 
-def hotspots(
-    days: pl.DataFrame, bands: pl.DataFrame, nodes: pl.DataFrame, settings: Thermal
-) -> pl.DataFrame:
-    """`days` is all of `node_days`; `bands` must cover the look-back."""
-    span = look_back(days, settings.lookback_days)
+def hotspot_history(
+    days: pl.DataFrame,
+    bands: pl.DataFrame,
+    nodes: pl.DataFrame,
+    thermal: pl.DataFrame,
+    notes: pl.DataFrame,
+    span: Sequence[date],
+    settings: Thermal,
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """`hotspots`, `hotspot_episodes` and `repairs`.
+
+    `days` is `node_days` of all time, with `job_mate_days`. `bands` covers the look-back, `span`.
+    """
     if not span:
-        return HOTSPOTS.empty()
-    retired = nodes.filter(pl.col("in_service_until").dt.date() <= span[-1])
-    days = of_present_hardware(days, nodes).join(retired, "node", "anti")
-    days = with_evidence(days.filter(pl.col("day") <= span[-1])).sort("node", "day")
-    heat = pl.coalesce("load_heat_c", "exhaust_heat_c")
-    episodes = pl.concat(
-        _episodes(
-            days.select("node", "peers", "day", value=value, weight=weight).drop_nulls(),
-            span[0],
-            settings.margin_c,
+        return HOTSPOTS.empty(), HOTSPOT_EPISODES.empty(), REPAIRS.empty()
+    as_of = span[-1]
+    days = with_evidence(days.filter(pl.col("day") <= as_of))
+    scores = daily_scores(days, span[0], settings.margin_c)
+    spells = episodes.recurring(episodes.signal_episodes(scores, notes, settings), bands, span)
+    serving = pl.col("node").is_in(in_service(nodes, span)["node"].implode())
+    current, changed = pl.col("current"), pl.col("changed_on")
+    status = (
+        pl.when(pl.col("resolved_on").is_not_null())
+        .then(pl.lit("resolved"))
+        .when(~current)
+        .then(pl.lit("silent"))
+        .when(
+            changed.is_not_null(),
+            pl.col("since") > as_of - _NEWS,
+            pl.col("since") > pl.col("began"),
         )
-        for value, weight in ((heat, "evidence_h"), (pl.col("inlet_excess_c"), "hours"))
+        .then(pl.lit("new"))
+        .when(changed > as_of - _NEWS)
+        .then(pl.lit("worsening"))
+        .otherwise(pl.lit("recurring"))
     )
-    hottest = episodes.sort("excess_c", descending=True).unique("node", keep="first")
-    recent = days.filter(pl.col("day") >= span[0])
-    found = _recurring(hottest, bands.filter(pl.col("window_start").dt.date().is_in(span)))
-    new = pl.col("turned") & (pl.col("since") > span[-1] - timedelta(days=7))
-    return HOTSPOTS.conform(
-        _with_cause(found, recent).with_columns(
-            as_of=span[-1], status=pl.when(new).then(pl.lit("new")).otherwise(pl.lit("recurring"))
-        )
+    found = (
+        with_causes(episodes.per_node(spells), days, nodes, thermal, settings.margin_c)
+        .join(days.group_by("node").agg(began=pl.min("day")), "node", validate="m:1")
+        .with_columns(current & serving, as_of=as_of)
+        .with_columns(status=status, episode=pl.col("since").rank("dense").over("node"))
     )
-
-
-def _episodes(scores: pl.DataFrame, first: date, margin_c: float) -> pl.DataFrame:
-    """The nodes whose daily `value` has, since some day, stayed past their peers' threshold."""
-    day, weight = pl.col("day"), pl.col("weight")
-    scores = scores.join(
-        _thresholds(scores.filter(day >= first), margin_c), "peers", maintain_order="left"
-    )
-    # Summed back from the last day, this peaks on the day that best splits normal from hot.
-    lead = weight * (pl.col("value") - pl.col("threshold") / 2)
-    scores = scores.with_columns(
-        lead=lead.cum_sum(reverse=True).over("node"),
-        later=weight.cum_sum(reverse=True).over("node"),
-    ).with_columns(
-        since=day.get(pl.col("lead").arg_max()).over("node"),
-        began=day.first().over("node"),
-    )
-    repaired = ((pl.col("lead") < 0) & (pl.col("later") >= _REPAIRED_H)).any()
-    turned = pl.col("since") > pl.col("began")
+    newest = found.filter(current).sort("since").unique("node", keep="last")
     return (
-        scores.filter(day >= first, day >= pl.col("since"))
+        HOTSPOTS.conform(_acknowledged(newest, notes, as_of)),
+        HOTSPOT_EPISODES.conform(found.rename({"seen": "last_day"})),
+        episodes.repairs(scores, notes, settings),
+    )
+
+
+def _acknowledged(found: pl.DataFrame, notes: pl.DataFrame, as_of: date) -> pl.DataFrame:
+    """An acknowledgement lasts until it expires, or until the node changes for the worse."""
+    in_force = (
+        notes.filter(pl.col("until") > datetime.combine(as_of, time.max, UTC), kind="ack")
+        .join(found, "node")
+        .filter(pl.col("time").dt.date() >= pl.coalesce("changed_on", date.min))
         .group_by("node")
-        .agg(
-            pl.col("since", "threshold").last(),
-            turned=turned.first(),
-            excess_c=shrunk("value", "weight"),
-            days=pl.len(),
-            repaired=repaired,
-        )
-        # One odd day may be one odd job, unless that day is all there is.
-        .filter(
-            pl.col("excess_c") >= pl.col("threshold"),
-            ~pl.col("repaired"),
-            (pl.col("days") > 1) | ~pl.col("turned"),
-        )
+        .agg(acknowledged_until=pl.max("until"))
     )
-
-
-def _thresholds(scores: pl.DataFrame, margin_c: float) -> pl.DataFrame:
-    """Past the peers' own spread, but at least the margin; twice the margin always matters."""
-    means = scores.group_by("peers", "node").agg(mean=shrunk("value", "weight"))
-    z = NormalDist().inv_cdf(1 - _FLEET_ALPHA / max(len(means), 1))
-    spread = 1.4826 * (pl.col("mean") - pl.col("mean").median()).abs().median()
-    return means.group_by("peers").agg(threshold=(z * spread).clip(margin_c, 2 * margin_c))
-
-
-def _recurring(episodes: pl.DataFrame, bands: pl.DataFrame) -> pl.DataFrame:
-    from scipy.special import bdtrc
-
-    bands = bands.with_columns(hot=pl.col("band") == "hot")
-    others = bands.join(episodes, "node", "anti")["hot"]
-    chance = max(0.02, others.sum() / max(len(others), 1))
-    counts = (
-        bands.join(episodes, "node", validate="m:1")
-        .filter(pl.col("window_start").dt.date() >= pl.col("since"))
-        .group_by("node")
-        .agg(pl.col("hot").sum().cast(pl.Int64), windows=pl.len().cast(pl.Int64))
-    )
-    by_chance = bdtrc(counts["hot"].to_numpy() - 1, counts["windows"].to_numpy(), chance)
-    shares = counts.filter(by_chance < _ALPHA).select(
-        "node", hot_share=pl.col("hot") / pl.col("windows")
-    )
-    return episodes.join(shares, "node", validate="1:1")
-
-
-def _with_cause(found: pl.DataFrame, recent: pl.DataFrame) -> pl.DataFrame:
-    fan = pl.col("slowest_fan_rpm")
-    evidence = (
-        recent.with_columns(fan_ratio=(fan / fan.median().over("peers", "day")).fill_nan(None))
-        .join(found.select("node", "since"), "node", validate="m:1")
-        .filter(pl.col("day") >= pl.col("since"))
-        .group_by("node")
-        .agg(pl.col("fan_ratio", "inlet_excess_c").median())
-    )
-    cause = (
-        pl.when(pl.col("fan_ratio") < _WEAK_FAN)
-        .then(pl.lit("weak_fan"))
-        .when(pl.col("inlet_excess_c") >= pl.col("excess_c") / 2)
-        .then(pl.lit("warm_inlet"))
-        .otherwise(pl.lit("unknown"))
-    )
-    return found.join(evidence, "node", "left", validate="1:1").with_columns(cause=cause)
+    return found.join(in_force, "node", "left", validate="1:1")

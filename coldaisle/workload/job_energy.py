@@ -7,6 +7,8 @@ from coldaisle.tables import JOB_ENERGY, JOBS
 # Below this coverage, energy times time says little about the job.
 _EDP_COVERAGE = 0.5
 _STEADY_S = 1800
+# Beyond these ratios it is the job that loads its nodes unevenly, not the hardware that differs.
+_BALANCED = (2 / 3, 3 / 2)
 
 
 def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame) -> pl.DataFrame:
@@ -34,21 +36,36 @@ def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame) -> pl.DataFrame:
 
 
 def power_factors(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
-    """The nodes of one job do the same work, so their power differs by the nodes alone."""
-    same_work = (*JOBS.key, "node_type")
-    watts = pl.col("watts")
     ratios = (
-        job_days.filter(
-            pl.col("whole_s") >= _STEADY_S, pl.col("whole_s") >= 0.95 * pl.col("covered_s")
-        )
-        .join(nodes.select("node", "node_type"), "node", "left", validate="m:1")
-        .with_columns(watts=(pl.col("energy_j") / pl.col("covered_s")).log())
-        .filter(watts.is_finite())
-        .filter(pl.len().over(*same_work, "day") > 1)
-        .with_columns(ratio=watts - watts.median().over(*same_work, "day"))
+        _beside_job_mates(job_days, nodes)
         .group_by("node", *JOBS.key)
-        .agg(pl.col("ratio").mean())
+        .agg(ratio=(pl.col("watts") / pl.col("mates_w")).log().mean())
     )
     # The median resists jobs that leave a node waiting; one job earns half of its ratio.
     shrunk = pl.col("ratio").median() * pl.len() / (pl.len() + 1)
     return ratios.group_by("node").agg(power_factor=shrunk.exp())
+
+
+def job_mate_days(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    """Per node and day, what it drew above its jobs' other nodes: `job_extra_w`, `job_extra_kwh`."""
+    extra_j = ((pl.col("watts") - pl.col("mates_w")) * pl.col("covered_s")).sum()
+    return (
+        _beside_job_mates(job_days, nodes)
+        .filter(pl.col("mates") >= 3, (pl.col("watts") / pl.col("mates_w")).is_between(*_BALANCED))
+        .group_by("node", "day")
+        .agg(job_extra_w=extra_j / pl.col("covered_s").sum(), job_extra_kwh=extra_j / 3.6e6)
+    )
+
+
+def _beside_job_mates(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    """The nodes of one job do the same work, so their power differs by the nodes alone."""
+    same_work = (*JOBS.key, "node_type", "day")
+    whole = pl.col("whole_s")
+    return (
+        job_days.filter(whole >= _STEADY_S, whole >= 0.95 * pl.col("covered_s"))
+        .join(nodes.select("node", "node_type"), "node", "left", validate="m:1")
+        .with_columns(watts=pl.col("energy_j") / pl.col("covered_s"))
+        .filter(pl.col("watts") > 0)
+        .with_columns(mates=pl.len().over(same_work), mates_w=pl.median("watts").over(same_work))
+        .filter(pl.col("mates") > 1)
+    )

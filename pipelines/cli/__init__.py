@@ -9,7 +9,7 @@ import typer
 
 from coldaisle.errors import ColdaisleError, UsageError
 
-from . import look, operate, setup
+from . import look, operate, setup, write
 from .output import say
 
 app = typer.Typer(
@@ -23,6 +23,8 @@ for command in (
     setup.demo,
     setup.init,
     operate.run,
+    write.report,
+    write.note,
     look.query,
     look.status,
     look.inspect,

@@ -13,6 +13,7 @@ import polars as pl
 import typer
 
 from coldaisle.errors import ColdaisleError, UsageError
+from coldaisle.notes import read_notes
 from coldaisle.site import Folder
 from coldaisle.tables import FINDINGS
 
@@ -43,6 +44,7 @@ def run(
     if first and last and first > last:
         raise UsageError(f"--from {first:%F} is after --to {last:%F}. Swap them.")
     folder = Folder.open(site)
+    read_notes(folder.notes, folder.settings.timezone, ())  # A mistake there is a wrong setting.
     with progress() as update:
         from ..nightly import run_nightly
 

@@ -12,13 +12,15 @@ from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
+import polars as pl
 import typer
 
 from coldaisle.errors import SourceError, UsageError
 from coldaisle.lake.atomic import write_text
 from coldaisle.lake.discovery import source_files
-from coldaisle.settings import FORMAT_VERSION, Settings, Source, server_address
-from coldaisle.site import SETTINGS_FILE, Folder
+from coldaisle.notes import Note, add_note
+from coldaisle.settings import FORMAT_VERSION, Cost, Limits, Settings, Source, server_address
+from coldaisle.site import NOTES_FILE, SETTINGS_FILE, Folder
 
 from ..settings_file import commented
 from .operate import run
@@ -94,12 +96,13 @@ def demo(
     marker = folder / ".demo"
     if folder.exists() and any(folder.iterdir()) and not marker.exists():
         raise UsageError(f"{folder} is not empty, and is not a demo. Name a new folder.")
-    for made in ("raw", "truth", "lake"):
+    for made in ("raw", "truth", "lake", "reports"):
         shutil.rmtree(folder / made, ignore_errors=True)
-    (folder / SETTINGS_FILE).unlink(missing_ok=True)
+    for made in (SETTINGS_FILE, NOTES_FILE):
+        (folder / made).unlink(missing_ok=True)
     write_text(marker, "")
     say(f"Simulating {nodes} nodes for {days} days. Nothing in this demo was measured.")
-    simulate(folder, seed=seed, nodes=nodes, days=days)
+    simulate(folder, seed=seed, nodes=nodes, days=days, shared_faults=["rack_top"])
     sources = (Source(name="simulation", path="raw"),)
     _create(
         folder,
@@ -109,8 +112,13 @@ def demo(
             timezone=TIMEZONE,
             simulated=True,
             sources=sources,
+            limits=Limits(cpu_c=90, supply_setpoint_c=18, return_setpoint_c=28),
+            cost=Cost(price_per_kwh=0.2, currency="EUR", co2_g_per_kwh=300),
         ),
     )
+    repaired = pl.read_csv(folder / "truth" / "nodes.csv").drop_nulls("repaired")
+    for node, day in repaired.select("node", "repaired").gather_every(2).rows():
+        add_note(folder / NOTES_FILE, Note(kind="repair", nodes=node, at=day, text="Simulated"))
     run(folder)
     print(f"Planted   {folder / 'truth' / 'nodes.csv'} lists the faults that were simulated")
 

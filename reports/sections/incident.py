@@ -1,0 +1,35 @@
+"""An incident: its onset, and the nodes and jobs that it affected."""
+
+import polars as pl
+
+from coldaisle.tables import JOBS, NODE_STEPS, NOTES
+from coldaisle.thermal import incident as analysis
+
+from ..view import Period, View, days_between
+from . import Section
+
+_ROWS = 200
+
+
+def incident(view: View, period: Period) -> Section:
+    steps = view.lake.scan(NODE_STEPS, days_between(period.start - analysis.BEFORE, period.end))
+    settings = view.settings
+    nodes = analysis.affected_nodes(
+        steps, period.start, period.end, settings.limits, settings.thermal.margin_c
+    ).join(view.nodes, "node", "left", validate="1:1", maintain_order="left")
+    jobs = analysis.affected_jobs(view.lake.read(JOBS), nodes, period.end)
+    notes = view.read(NOTES).filter(
+        pl.col("time") < period.end, pl.col("until") > period.start, kind="incident"
+    )
+    return {
+        "onset": analysis.onset(nodes),
+        "nodes": nodes.head(_ROWS).to_dicts(),
+        "node_count": len(nodes),
+        "racks": nodes["rack"].drop_nulls().n_unique(),
+        "warmed": nodes["warmed"].sum(),
+        "redlined": (nodes["over_h"] > 0).sum(),
+        "jobs": view.masked(jobs.head(_ROWS)).to_dicts(),
+        "job_count": len(jobs),
+        "failed": jobs["failed"].sum(),
+        "notes": notes["text"].unique(maintain_order=True).to_list(),
+    }

@@ -1,0 +1,18 @@
+"""All 22 months of CINECA's Marconi100 (M100 ExaData), which take too long for `make test`."""
+
+from scipy.stats import spearmanr
+
+from tests.support import build, public_data
+
+
+def test_marconi100_inlets_repeat_and_are_warmest_at_the_top(tmp_path):
+    site = build(tmp_path, public_data("marconi100"))
+    halves = site.sql("""
+        SELECT avg(inlet_excess_c) FILTER (day < '2021-07-01') AS before,
+               avg(inlet_excess_c) FILTER (day >= '2021-07-01') AS after
+        FROM node_days GROUP BY node""").drop_nulls()
+    assert spearmanr(halves["before"], halves["after"]).statistic >= 0.88
+    assert set(site.table("hotspots")["cause"]) == {"warm_inlet"}
+    assert "rack_top" in site.table("hotspot_episodes")["extent"]
+    assert len(site.table("room_events")) < 10
+    assert "The top three slots" in (tmp_path / "reports" / "index.html").read_text()

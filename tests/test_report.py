@@ -1,0 +1,105 @@
+"""The reports' files. test_browser.py looks at the pages."""
+
+import re
+import shutil
+
+import polars as pl
+import pytest
+
+from coldaisle import open_site
+from coldaisle.synthetic import TIMEZONE, simulate
+from tests.support import build, coldaisle, edit_settings
+
+
+@pytest.fixture(scope="module")
+def week(tmp_path_factory):
+    """The cooling fails on 8 March at 14:00 local time."""
+    folder = tmp_path_factory.mktemp("week")
+    simulate(folder, nodes=40, days=7, gzip=False)
+    jobs = folder / "raw" / "sacct.psv"
+    jobs.write_text(re.sub(r"(?m)(\|(user\d+)\|.*\|)\w+$", r"\1\2_run", jobs.read_text()))
+    build(folder, folder / "raw", timezone=TIMEZONE)
+    return folder
+
+
+def report(site, *options):
+    return (site / coldaisle("report", "--site", site, *options).out.strip()).parent
+
+
+def test_every_hotspot_has_a_page_and_a_line_in_the_digests(site):
+    hotspots, reports = open_site(site).table("hotspots"), site / "reports"
+    assert {page.stem for page in reports.glob("hotspots/*.html")} == set(hotspots["node"])
+    assert (
+        pl.read_csv(reports / "hotspots.csv")["evidence"].sort().equals(hotspots["evidence"].sort())
+    )
+    assert f"Hotspots: {len(hotspots)} of 60 nodes" in (reports / "summary.md").read_text()
+    assert (reports / "coldaisle.prom").read_text().count("\ncoldaisle_hotspot_excess") == len(
+        hotspots
+    )
+
+
+def test_an_incident_has_its_onset_nodes_and_jobs(week):
+    folder = report(week, "--from", "2025-03-08T12:00", "--to", "2025-03-08T20:00")
+    assert re.search(
+        r"Onset at 2025-03-08 14:(00|05|10). Nodes affected: 40. Jobs: [1-9]",
+        (folder / "summary.md").read_text(),
+    )
+    assert "Room sensors" in (folder / "index.html").read_text()
+    quiet = report(week, "--from", "2025-03-06T02:00", "--to", "2025-03-06T03:00")
+    assert "No inlet rose" in (quiet / "index.html").read_text()
+
+
+def test_a_month_adds_up_to_the_ledger(week):
+    kwh = open_site(week).table("energy_ledger")["metered_kwh"].sum()
+    summary = (report(week, "--month", "2025-03") / "summary.md").read_text()
+    assert f"{kwh:,.0f} kWh" in summary
+    assert summary.count("Sudden rise") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--month", "2024-01"], "The readings run from 2025-03-03 to 2025-03-09"),
+        (["--from", "2025-03-05"], "both --from and --to"),
+        (["--from", "2025-03-05", "--to", "2025-03-03"], "must come after"),
+        (["--from", "Monday", "--to", "2025-03-03"], "--from: 'Monday' is not a day or time"),
+    ],
+)
+def test_a_wrong_period_is_refused(week, options, message):
+    assert message in coldaisle("report", "--site", week, *options, code=2).err
+
+
+def test_pseudonyms_and_the_keeping_of_dated_reports(week, tmp_path):
+    site = shutil.copytree(week, tmp_path / "site", symlinks=True, ignore=lambda *_: ["periods"])
+    assert "user0" in (site / "reports" / "index.html").read_text()
+    for name in ("2025-03-06", "2025-03-07", "mine"):
+        (site / "reports" / "dated" / name).mkdir()
+    edit_settings(site, "# pseudonyms = false", "pseudonyms = true")
+    edit_settings(site, "# keep_days = 30", "keep_days = 3")
+    report(site)
+    incident = report(site, "--from", "2025-03-08", "--to", "2025-03-08")
+
+    assert re.search(r"anon-\d+_run", (incident / "index.html").read_text())
+    assert [f for f in (site / "reports").rglob("*.*") if re.search(r"user\d", f.read_text())] == []
+    assert sorted(f.name for f in (site / "reports" / "dated").iterdir()) == [
+        "2025-03-07",
+        "2025-03-09",
+        "mine",
+    ]
+
+
+def test_the_first_page_of_ten_thousand_nodes_is_under_5_mb(tmp_path):
+    n, hour = pl.col("n"), pl.col("hour")
+    nodes = pl.select(n=pl.int_range(10_000)).with_columns(node=pl.format("compute-{}", n))
+    nodes.select("node", rack=n // 40, slot=n % 40 + 1).write_csv(tmp_path / "nodes.csv")
+    watts = 100 + (n * 7 + hour * 131) % 300
+    nodes.join(pl.select(hour=pl.int_range(0, 24, 6)), how="cross").select(
+        "node",
+        time=1741046400 + 3600 * hour,
+        power_w=watts,
+        inlet_c=20 + n % 7 / 7,
+        cpu_c=20 + watts / 7 + n % 11 / 11 + 12 * (n % 13 == 0),
+    ).write_csv(tmp_path / "sensors.csv")
+    site = build(tmp_path / "site", tmp_path / "nodes.csv", tmp_path / "sensors.csv")
+    assert len(site.table("hotspots")) == 770
+    assert (tmp_path / "site" / "reports" / "index.html").stat().st_size < 5e6
