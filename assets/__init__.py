@@ -2,14 +2,15 @@
 
 from . import daily, inputs, placement, reporting, thermal, workload
 
+# Each comes after those that it reads.
 ASSETS = (
     daily.node_steps,
     daily.nodes,
     daily.notes,
     daily.daily_heat,
-    thermal.heat,
     workload.daily_energy,
     workload.job_profiles,
+    thermal.heat,
     placement.predictors,
     placement.placement_tables,
     placement.exports,

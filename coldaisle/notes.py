@@ -17,7 +17,8 @@ from coldaisle.readers.node_names import bare
 from coldaisle.settings import FORMAT_VERSION, Section, load_toml
 from coldaisle.tables import NOTES
 
-_HEADER = f"""# Written by `coldaisle note`; edit it freely. Times without an offset are in the site's zone.
+_HEADER = f"""# Written by `coldaisle note`. Edit it freely.
+# Times without an offset are in the site's zone.
 format_version = {FORMAT_VERSION}
 """
 

@@ -32,6 +32,11 @@ def open_instance(folder: Folder) -> Iterator[dg.DagsterInstance]:
     settings = {
         "telemetry": {"enabled": False},
         "nux": {"enabled": False},
+        # The assets print nothing, and capturing that would start processes for every step.
+        "compute_logs": {
+            "module": "dagster._core.storage.noop_compute_log_manager",
+            "class": "NoOpComputeLogManager",
+        },
         # One database for all runs' events; the default makes a new one for each run.
         "event_log_storage": {
             "module": "dagster._core.storage.event_log",

@@ -1,8 +1,12 @@
+import os
+import shutil
+
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from coldaisle.synthetic import TIMEZONE, simulate
-from tests.support import build
+from tests.support import init_and_run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -19,5 +23,15 @@ def simulation(tmp_path_factory):
 @pytest.fixture(scope="session")
 def site(simulation):
     """The folder of a site that has been run on `simulation`. Tests must not change it."""
-    build(simulation / "site", simulation / "raw", timezone=TIMEZONE)
+    init_and_run(simulation / "site", simulation / "raw", timezone=TIMEZONE)
     return simulation / "site"
+
+
+@pytest.fixture
+def page():
+    if not (chromium := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield browser.new_page()
+        browser.close()

@@ -4,7 +4,8 @@ import io
 import os
 import sys
 from collections import defaultdict
-from contextlib import nullcontext, redirect_stderr, redirect_stdout
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -14,10 +15,14 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from coldaisle import open_site
+from coldaisle.assets import ASSETS, CHECKS
+from coldaisle.assets.inputs import input_assets
+from coldaisle.assets.run import Run
 from coldaisle.pipelines.cli import main
 from coldaisle.readers import read_file
 from coldaisle.readers.reading import Reading
 from coldaisle.settings import Parsing
+from coldaisle.site import Folder
 from coldaisle.tables import TABLES
 
 ROOT = Path(__file__).parent.parent
@@ -47,11 +52,30 @@ def coldaisle(*args, code=0):
     return result
 
 
-def build(site, *paths, timezone="UTC", options=(), report=True):
-    """The report takes as long as a small site's tables, so a test of those can do without."""
+def build(site, *paths, timezone="UTC", options=(), report=False):
     coldaisle("init", site, *paths, "--timezone", timezone, *options)
-    with nullcontext() if report else patch("coldaisle.assets.reporting.publish_nightly", str):
-        coldaisle("run", "--site", site)
+    return update(site, report=report)
+
+
+def update(site, *, report=False):
+    """What `run` does, less Dagster's bookkeeping, which takes longer than a small site's work."""
+    folder = Folder.open(site)
+    assets = [*input_assets(folder.settings.sources)[-2:], *ASSETS[: None if report else -1]]
+    with (
+        folder.lake.writing(),
+        ThreadPoolExecutor(1) as executor,
+        patch("coldaisle.assets.incremental._described"),
+    ):
+        run = Run(folder, executor, lambda *_: None, None)
+        for asset in assets:
+            list(asset.op.compute_fn.decorated_fn(run))
+        assert all(check.op.compute_fn.decorated_fn(run).passed for check in CHECKS)
+    return open_site(site)
+
+
+def init_and_run(site, *paths, timezone="UTC"):
+    coldaisle("init", site, *paths, "--timezone", timezone)
+    coldaisle("run", "--site", site)
     return open_site(site)
 
 

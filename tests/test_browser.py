@@ -1,38 +1,23 @@
-"""The report and Dagster's UI in a real browser."""
+"""The report in a real browser."""
 
 import csv
-import os
 import re
 import shutil
-import socket
-import subprocess
-import time
-from contextlib import suppress
 
 import polars as pl
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from coldaisle import open_site
 from coldaisle.synthetic import TIMEZONE
-from tests.support import COMMAND, coldaisle, edit_settings
+from tests.support import coldaisle, edit_settings, update
 
 MARKUP = "</script><img src=x onerror=alert(1)>"
 
 
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser.new_page()
-        browser.close()
-
-
 @pytest.fixture(scope="module")
 def reports(simulation, site, tmp_path_factory):
-    """With markup in a user, a job, an application and a note, and a formula for a hotspot's name."""
+    """With markup in a user, jobs, an application and a note, and a formula for a node's name."""
     folder = tmp_path_factory.mktemp("markup")
     raw = shutil.copytree(simulation / "raw", folder / "raw")
     for name, word in (("sacct.psv", r"user001|\w+_\d+(?=\n)"), ("sweeps.csv", "gromacs")):
@@ -45,7 +30,7 @@ def reports(simulation, site, tmp_path_factory):
     edit_settings(folder, "# aliases = {}", f'aliases = {{ "{hot[0]}" = "=../{MARKUP}" }}')
     edit_settings(folder, "# cpu_c = 80.0", "cpu_c = 60")
     coldaisle("note", "repair", hot[1], "--at", "2025-03-04", "--text", MARKUP, "--site", folder)
-    coldaisle("run", "--site", folder)
+    update(folder, report=True)
     coldaisle("report", "--site", folder, "--from", "2025-03-03", "--to", "2025-03-04")
     return folder / "reports"
 
@@ -99,35 +84,3 @@ def test_the_digests_keep_text_as_text(reports):
     assert f"'=../{MARKUP}" in [row["node"] for row in rows]
     assert all(row["rack"].startswith("'=") for row in rows)
     assert r"\</script\>\<img" in (reports / "summary.md").read_text()
-
-
-def test_serve_shows_the_asset_graph_and_a_running_schedule(page, site, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
-    url = f"http://127.0.0.1:{port}"
-    page.route(lambda target: not target.startswith(url), lambda route: route.abort())
-    with subprocess.Popen([*COMMAND, "serve", "--site", copy, "--port", str(port)]) as server:
-        try:
-            for _ in range(300):
-                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.2)
-            query = (
-                "{ repositoriesOrError { ... on RepositoryConnection { nodes { schedules {"
-                " cronSchedule executionTimezone scheduleState { status } } } } } }"
-            )
-            reply = page.request.post(f"{url}/graphql", data={"query": query}).json()
-            assert reply["data"]["repositoriesOrError"]["nodes"][0]["schedules"] == [
-                {
-                    "cronSchedule": "0 2 * * *",
-                    "executionTimezone": TIMEZONE,
-                    "scheduleState": {"status": "RUNNING"},
-                }
-            ]
-            page.goto(f"{url}/asset-groups")
-            expect(page.get_by_text("thermal").first).to_be_visible(timeout=60_000)
-        finally:
-            server.terminate()
-    assert server.returncode == 0

@@ -13,6 +13,6 @@ CASES = json.loads((FOLDER / "cases.json").read_text())
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["file"])
 def test_case(case, tmp_path):
-    build(tmp_path, FOLDER / case["file"], timezone=case["timezone"], report=False)
+    build(tmp_path, FOLDER / case["file"], timezone=case["timezone"])
     printed = coldaisle("query", case["sql"], "--site", tmp_path, "--format", "json").out
     assert [list(row.values()) for row in json.loads(printed)] == case["rows"], case["why"]

@@ -14,7 +14,7 @@ import coldaisle as package
 from coldaisle import ColdaisleError, open_site
 from coldaisle.lake.query import named_queries
 from coldaisle.tables import TABLES
-from tests.support import build, coldaisle, edit_settings
+from tests.support import coldaisle, edit_settings, init_and_run
 
 TELEMETRY = "time,node,Sys Power\n2025-03-03T10:00:00Z,n1,100\n"
 
@@ -148,7 +148,9 @@ def test_the_lake_is_plain_parquet(site):
 
 def test_a_site_may_have_an_odd_path(tmp_path):
     (tmp_path / "a[1].csv").write_text(TELEMETRY)
-    assert len(build(tmp_path / "it's [a] site", tmp_path / "a[1].csv").table("telemetry")) == 1
+    assert (
+        len(init_and_run(tmp_path / "it's [a] site", tmp_path / "a[1].csv").table("telemetry")) == 1
+    )
 
 
 def test_query_formats(site):

@@ -37,7 +37,7 @@ def site(tmp_path_factory):
         "2,bo,COMPLETED,2025-03-03 00:00,3600,2,36000,n5\n"
         "3,cy,FAILED,2025-03-03 00:00,,2,,n6\n"
     )
-    return build(folder, folder, report=False)
+    return build(folder, folder)
 
 
 def found(site, kind, *columns):

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 
 from coldaisle import open_site
-from tests.support import assert_same_tables, coldaisle
+from tests.support import assert_same_tables, coldaisle, update
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_notes_reach_the_tables_and_deleting_them_undoes_it(site, copy):
     coldaisle(
         "note", "incident", "--from", "2025-03-05T13:00", "--to", "2025-03-05T15:00", "--site", copy
     )
-    coldaisle("run", "--site", copy)
+    update(copy, report=True)
 
     noted = open_site(copy)
     assert noted.table("hotspots").drop_nulls("acknowledged_until")["node"].to_list() == [hot]
@@ -39,7 +39,7 @@ def test_notes_reach_the_tables_and_deleting_them_undoes_it(site, copy):
     assert hot not in (copy / "reports" / "summary.md").read_text().partition("## Changed")[0]
 
     (copy / "notes.toml").unlink()
-    coldaisle("run", "--site", copy)
+    update(copy)
     assert_same_tables(site, copy)
 
 

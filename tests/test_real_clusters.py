@@ -4,13 +4,13 @@ import polars as pl
 import pytest
 from scipy.stats import spearmanr
 
-from tests.support import build, public_data
+from tests.support import build, init_and_run, public_data
 
 
 @pytest.fixture(scope="module")
 def quanah(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quanah")
-    site = build(folder, public_data("quanah"))
+    site = init_and_run(folder, public_data("quanah"))
     assert "cpu-1-12" in (folder / "reports" / "index.html").read_text()
     return site
 
@@ -42,9 +42,7 @@ def test_quanah_heat_from_two_days_ranks_the_next_two(quanah, tmp_path):
     quanah.sql("SELECT * EXCLUDE day FROM telemetry WHERE day <= '2020-04-25'").write_parquet(
         tmp_path / "t.parquet"
     )
-    early = build(
-        tmp_path / "site", tmp_path / "t.parquet", public_data("quanah/nodes.csv"), report=False
-    )
+    early = build(tmp_path / "site", tmp_path / "t.parquet", public_data("quanah/nodes.csv"))
     later = quanah.sql("""SELECT node, avg(cpu_c) AS cpu_c FROM telemetry
            WHERE day >= '2020-04-26' AND power_w >= 280 GROUP BY node""")
     both = early.table("node_thermal").join(later, "node").drop_nulls(["load_heat_c", "cpu_c"])
@@ -67,7 +65,7 @@ def test_quanah_has_placement_with_one_node_type_and_no_sweeps(quanah):
 
 
 def test_nocona_runs_with_dell_names_and_no_submit_times(tmp_path):
-    site = build(tmp_path, public_data("nocona"))
+    site = build(tmp_path, public_data("nocona"), report=True)
     assert len(site.table("jobs")) == 4630
     measured = site.sql(
         "SELECT node FROM telemetry GROUP BY node HAVING count(cpu_c) > 0 AND count(power_w) > 0"
@@ -84,7 +82,9 @@ def test_marconi100_runs_on_daily_inlet_and_power_alone(tmp_path):
     rows.filter(pl.col("timestamp").cast(pl.String) >= "2021-12").write_parquet(
         tmp_path / "t.parquet"
     )
-    site = build(tmp_path / "site", public_data("marconi100/nodes.csv"), tmp_path / "t.parquet")
+    site = build(
+        tmp_path / "site", public_data("marconi100/nodes.csv"), tmp_path / "t.parquet", report=True
+    )
     slots = site.sql(
         "SELECT slot, avg(inlet_excess_c) AS c FROM node_thermal JOIN nodes USING (node) GROUP BY"
         " slot"

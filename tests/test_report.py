@@ -18,7 +18,7 @@ def week(tmp_path_factory):
     simulate(folder, nodes=40, days=7, gzip=False)
     jobs = folder / "raw" / "sacct.psv"
     jobs.write_text(re.sub(r"(?m)(\|(user\d+)\|.*\|)\w+$", r"\1\2_run", jobs.read_text()))
-    build(folder, folder / "raw", timezone=TIMEZONE)
+    build(folder, folder / "raw", timezone=TIMEZONE, report=True)
     return folder
 
 
@@ -100,6 +100,6 @@ def test_the_first_page_of_ten_thousand_nodes_is_under_5_mb(tmp_path):
         inlet_c=20 + n % 7 / 7,
         cpu_c=20 + watts / 7 + n % 11 / 11 + 12 * (n % 13 == 0),
     ).write_csv(tmp_path / "sensors.csv")
-    site = build(tmp_path / "site", tmp_path / "nodes.csv", tmp_path / "sensors.csv")
+    site = build(tmp_path / "site", tmp_path / "nodes.csv", tmp_path / "sensors.csv", report=True)
     assert len(site.table("hotspots")) == 770
     assert (tmp_path / "site" / "reports" / "index.html").stat().st_size < 5e6

@@ -10,7 +10,7 @@ import pytest
 
 from coldaisle import open_site
 from coldaisle.synthetic import TIMEZONE
-from tests.support import COMMAND, assert_same_tables, build, coldaisle, edit_settings
+from tests.support import COMMAND, assert_same_tables, build, coldaisle, edit_settings, update
 
 KILL_AT_RENAME = """
 import itertools, os, signal, sys
@@ -60,13 +60,13 @@ def test_shuffled_batches_give_the_same_tables(simulation, site, tmp_path):
     for batch in (files[:1], files[1:4], files[4:]):
         for file in batch:
             shutil.copy(file, inbox)
-        coldaisle("run", "--site", tmp_path / "site")
+        update(tmp_path / "site")
     assert_same_tables(site, tmp_path / "site")
 
 
 def test_killed_runs_leave_a_lake_that_answers_and_recovers(simulation, site, tmp_path):
     coldaisle("init", tmp_path, simulation / "raw", "--timezone", TIMEZONE)
-    for renames in (28, 12, 14, 12):
+    for renames in (37, 16, 18):
         killed = subprocess.run(
             [sys.executable, "-c", KILL_AT_RENAME, str(renames), "run"],
             cwd=tmp_path,
@@ -74,7 +74,7 @@ def test_killed_runs_leave_a_lake_that_answers_and_recovers(simulation, site, tm
         )
         assert killed.returncode == -signal.SIGKILL
         assert len(open_site(tmp_path).sql("SELECT count(*) FROM telemetry, hotspots")) == 1
-    coldaisle("run", "--site", tmp_path)
+    update(tmp_path)
     assert_same_tables(site, tmp_path)
 
 
@@ -91,11 +91,11 @@ def test_overlapping_runs_take_turns(simulation, site, tmp_path):
 def test_a_setting_redoes_only_what_it_affects_and_can_be_undone(site, copy):
     before = written(copy)
     edit_settings(copy, "# margin_c = 4.0", "margin_c = 40.0")
-    coldaisle("run", "--site", copy)
+    update(copy)
     assert open_site(copy).table("hotspots").is_empty()
     assert not any("telemetry" in f or "node_steps" in f for f in changed_folders(before, copy))
     edit_settings(copy, "margin_c = 40.0", "")
-    coldaisle("run", "--site", copy)
+    update(copy)
     assert_same_tables(site, copy)
 
 
@@ -110,5 +110,5 @@ def test_a_range_redoes_those_days(site, copy):
 def test_lost_and_damaged_tables_are_made_again(site, copy):
     shutil.rmtree(copy / "lake" / "node_steps")
     (copy / "lake" / "hotspots" / "data.parquet").write_bytes(b"oops")
-    coldaisle("run", "--site", copy)
+    update(copy)
     assert_same_tables(site, copy)

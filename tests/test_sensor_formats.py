@@ -225,7 +225,7 @@ def test_exadata_folders_meet_in_the_analysis(tmp_path):
         pl.DataFrame(
             {"timestamp": [TIME.replace(second=second)], "value": [value], "node": ["105"]}
         ).write_parquet(folder / "a_0.parquet")
-    steps = build(tmp_path / "site", tmp_path / "data", report=False).table("node_steps")
+    steps = build(tmp_path / "site", tmp_path / "data").table("node_steps")
     assert steps["node", "inlet_c", "cpu_c", "power_w"].row(0) == ("105", 21, 60, 300)
 
 

@@ -19,7 +19,7 @@ def telemetry_with(simulation, path, columns):
 
 
 def test_nothing_yet(tmp_path):
-    site = build(tmp_path)
+    site = build(tmp_path, report=True)
     assert {name for name in TABLES if len(site.table(name))} == {"findings"}
     assert {"telemetry", "jobs"} <= missing(site)
     assert (tmp_path / "reports" / "index.html").exists()
@@ -35,7 +35,7 @@ def test_nothing_yet(tmp_path):
     ],
 )
 def test_one_input_alone(simulation, tmp_path, name, filled, empty):
-    site = build(tmp_path, simulation / "raw" / name, timezone=TIMEZONE)
+    site = build(tmp_path, simulation / "raw" / name, timezone=TIMEZONE, report=True)
     assert len(site.table(filled))
     assert empty in missing(site)
 
@@ -49,7 +49,9 @@ def test_one_input_alone(simulation, tmp_path, name, filled, empty):
 )
 def test_heat_is_judged_from_whichever_sensors_there_are(simulation, tmp_path, columns, signal):
     path = telemetry_with(simulation, tmp_path / "t.csv", columns)
-    site = build(tmp_path / "site", path, simulation / "raw" / "nodes.csv", timezone=TIMEZONE)
+    site = build(
+        tmp_path / "site", path, simulation / "raw" / "nodes.csv", timezone=TIMEZONE, report=True
+    )
     faulty = pl.read_csv(simulation / "truth" / "nodes.csv").drop_nulls("fault")["node"]
     assert site.table("node_thermal")[signal].count() == 60
     assert set() < set(site.table("hotspots")["node"]) <= set(faulty)

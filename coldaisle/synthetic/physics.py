@@ -23,7 +23,7 @@ _SIGNALS = ("inlet", "exhaust", "cpu1", "cpu2", "gpu", "fan", "airflow", "cpu_w"
 
 @dataclass(frozen=True)
 class Day:
-    """What noiseless sensors read, each an array of minutes by nodes, and each job's true energy in the day."""
+    """Noiseless readings, each an array of minutes by nodes, and each job's true energy."""
 
     signals: dict[str, np.ndarray]
     supply_c: np.ndarray

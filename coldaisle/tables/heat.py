@@ -24,8 +24,8 @@ _EPISODE = (
     Column(
         "extent",
         TEXT,
-        "Of a warm inlet: `node`, `neighbours`, `rack_top` or `rack`. Of poor heat transfer: `one_socket`,"
-        " `all_sockets` or `gpu`. Of a suspect sensor: `inlet` or `cpu`",
+        "Of a warm inlet: `node`, `neighbours`, `rack_top` or `rack`. Of poor heat transfer:"
+        " `one_socket`, `all_sockets` or `gpu`. Of a suspect sensor: `inlet` or `cpu`",
     ),
     Column("evidence", TEXT, "Why that cause, in a sentence"),
     Column("action", TEXT, "What to do"),

@@ -48,7 +48,8 @@ def diagnose(seen: Evidence) -> Diagnosis:
     return next(filter(None, (rule(seen) for rule in _RULES)), None) or Diagnosis(
         "unknown",
         None,
-        f"It runs {seen.excess_c:.1f} °C above its peers at equal load, and its sensors do not say why.",
+        f"It runs {seen.excess_c:.1f} °C above its peers at equal load, and its sensors do not"
+        " say why.",
         "Inspect its airflow and heat sinks. Inlet, fan and per-socket readings would tell more.",
     )
 
@@ -186,8 +187,9 @@ def _heat_transfer(seen: Evidence) -> Diagnosis | None:
         return Diagnosis(
             "heat_transfer",
             "one_socket",
-            f"Socket {socket} is {seen.socket_heat_c:.1f} °C above that socket in its peers at equal"
-            f" power, while its best one is at {seen.socket_heat_c - seen.socket_gap_c:+.1f} °C.",
+            f"Socket {socket} is {seen.socket_heat_c:.1f} °C above that socket in its peers at"
+            " equal power, while its best one is at"
+            f" {seen.socket_heat_c - seen.socket_gap_c:+.1f} °C.",
             _remount(f"socket {socket}", seen),
         )
     each = not isnan(seen.socket_gap_c)

@@ -100,7 +100,7 @@ def recurring(spells: pl.DataFrame, bands: pl.DataFrame, span: Sequence[date]) -
 
 
 def per_node(spells: pl.DataFrame) -> pl.DataFrame:
-    """One row for a node's spells that overlap, with the figures of the one that stands out most."""
+    """One row for a node's overlapping spells, with the figures of the one that stands out."""
     apart = (pl.col("since") > pl.col("seen").cum_max().shift().over("node")).fill_null(True)
     return (
         spells.sort("node", "since", "signal")

@@ -47,7 +47,7 @@ def power_factors(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
 
 
 def job_mate_days(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
-    """Per node and day, what it drew above its jobs' other nodes: `job_extra_w`, `job_extra_kwh`."""
+    """Per node and day, the draw above its jobs' other nodes: `job_extra_w`, `job_extra_kwh`."""
     extra_j = ((pl.col("watts") - pl.col("mates_w")) * pl.col("covered_s")).sum()
     return (
         _beside_job_mates(job_days, nodes)

@@ -44,9 +44,9 @@ def first_screen(view: View, found: pl.DataFrame) -> Section:
         "more_changes": max(len(changes) - _CHANGES, 0),
         "errors": findings.filter(severity="error").head(_ITEMS).to_dicts(),
         "silent": findings.filter(kind="gap", severity="warning")["subject"].to_list(),
-        "stuck": findings.filter(pl.col("last_seen").dt.date() >= (view.as_of or date.max), kind="stuck_sensor")[
-            "subject"
-        ]
+        "stuck": findings.filter(
+            pl.col("last_seen").dt.date() >= (view.as_of or date.max), kind="stuck_sensor"
+        )["subject"]
         .unique(maintain_order=True)
         .to_list(),
     }

@@ -2,11 +2,11 @@
 
 from scipy.stats import spearmanr
 
-from tests.support import build, public_data
+from tests.support import init_and_run, public_data
 
 
 def test_marconi100_inlets_repeat_and_are_warmest_at_the_top(tmp_path):
-    site = build(tmp_path, public_data("marconi100"))
+    site = init_and_run(tmp_path, public_data("marconi100"))
     halves = site.sql("""
         SELECT avg(inlet_excess_c) FILTER (day < '2021-07-01') AS before,
                avg(inlet_excess_c) FILTER (day >= '2021-07-01') AS after

@@ -1,5 +1,6 @@
 """The live source and the JSON reader against a real Prometheus."""
 
+import shutil
 import subprocess
 import time
 from contextlib import contextmanager, suppress
@@ -120,3 +121,12 @@ def test_prometheus_query_range_reply_as_a_file(server, tmp_path):
     with prometheus(server), urlopen(f"{URL}/api/v1/query_range?{urlencode(query)}") as reply:
         rows = read(tmp_path / "reply.json", reply.read())[0]["telemetry"]
     assert rows["inlet_c", "cpu_c"].rows() == [(21, 66)] * 20
+
+
+def test_promtool_accepts_the_reports_metrics(site, tmp_path):
+    copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
+    edit_settings(copy, 'name = "raw"', r'''name = "a \"b\" \\ c\nd"''')
+    coldaisle("report", "--site", copy)
+    text = (copy / "reports" / "coldaisle.prom").read_text()
+    assert r'cluster="a \"b\" \\ c\nd"' in text
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
