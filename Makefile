@@ -38,6 +38,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/nightly.py
 	$(BIN)/python benchmarks/sacct.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/sweeps.py
 
 docs: $(INSTALLED)
 	$(BIN)/python -m coldaisle.tables.dictionary data/README.md

@@ -1,6 +1,6 @@
 """Dagster assets and checks. Each reads tables, calls the library and writes tables."""
 
-from . import daily, inputs, placement, reporting, thermal, workload
+from . import daily, inputs, placement, prediction, reporting, thermal, workload
 
 # Each comes after those that it reads.
 ASSETS = (
@@ -9,9 +9,11 @@ ASSETS = (
     daily.notes,
     daily.daily_heat,
     workload.daily_energy,
-    workload.job_profiles,
+    workload.profiles,
     thermal.heat,
-    placement.predictors,
+    prediction.sweep_models,
+    prediction.history_models,
+    prediction.scores,
     placement.placement_tables,
     placement.exports,
     reporting.findings,

@@ -6,6 +6,7 @@ import polars as pl
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.publish import problems
 from coldaisle.quality import findings as checks, jobs as job_checks, sensors
+from coldaisle.quality.clocks import clock_offset, days_to_compare
 from coldaisle.reports.publish import TABLES_SHOWN, publish_nightly
 from coldaisle.tables import (
     BAD_READINGS,
@@ -13,6 +14,7 @@ from coldaisle.tables import (
     INVENTORY,
     JOBS,
     NODE_DAYS,
+    NODE_STEPS,
     NODE_THERMAL,
     NODES,
     NOTES,
@@ -52,6 +54,7 @@ def _update_findings(run: Run) -> int:
         sensors.gaps(days, nodes),
         job_checks.cpu_overuse(jobs),
         job_checks.without_end(jobs),
+        clock_offset(lake.scan(NODE_STEPS, days_to_compare(days, jobs)), jobs),
         checks.rejected_rows(lake.read(REJECTS)),
         checks.impossible_readings(lake.scan(BAD_READINGS)),
         checks.unmatched_nodes(lake.read(INVENTORY), days, jobs),

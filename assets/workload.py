@@ -10,10 +10,12 @@ from coldaisle.lake.fingerprint import of_rows
 from coldaisle.lake.store import Lake
 from coldaisle.settings import Settings, Workload
 from coldaisle.tables import (
+    APP_PROFILES,
     ENERGY_LEDGER,
     INVENTORY,
     JOB_DAYS,
     JOB_ENERGY,
+    JOB_PROFILES,
     JOBS,
     NODE_STEPS,
     USER_PROFILES,
@@ -33,7 +35,7 @@ from .run import Run
 def daily_energy(lake: Lake, settings: Settings) -> dict[date, DayWork]:
     days = lake.days(NODE_STEPS)
     holdings = holdings_by_day(lake.read(JOBS), days)
-    inventory = lake.read(INVENTORY).select("node", "node_type", "cores", "^in_service_.*$")
+    inventory = lake.read(INVENTORY).select("node", "node_type", "cores", "gpus", "^in_service_.*$")
     shared = [of_rows(inventory), settings.workload.busy_cpu_pct]
     return {
         day: DayWork(
@@ -66,14 +68,18 @@ def ledger_balances(site: dg.ResourceParam[Run]) -> dg.AssetCheckResult:
 
 @table_asset(
     JOB_ENERGY,
+    JOB_PROFILES,
     USER_PROFILES,
+    APP_PROFILES,
     reads=[JOBS, JOB_DAYS, INVENTORY],
     sections=["workload"],
     version=1,
     group="workload",
 )
-def job_profiles(lake: Lake, settings: Settings) -> Frames:
-    jobs, shares = lake.read(JOBS), lake.read(JOB_DAYS)
-    energy = job_energy(jobs, shares)
-    labelled = intensity.job_intensity(jobs, shares, lake.read(INVENTORY), settings.workload)
-    return [energy, intensity.user_profiles(labelled, energy, settings.workload)]
+def profiles(lake: Lake, settings: Settings) -> Frames:
+    jobs, shares, nodes = (lake.read(table) for table in (JOBS, JOB_DAYS, INVENTORY))
+    energy = job_energy(jobs, shares, nodes)
+    labels = intensity.job_profiles(jobs, shares, nodes, settings.workload)
+    every = jobs.join(labels, JOBS.key).join(energy, JOBS.key, "left", validate="1:1")
+    owners = (intensity.profiles(every, owner, settings.workload) for owner in ("user_name", "app"))
+    return [energy, labels, *owners]

@@ -108,7 +108,7 @@ def main() -> None:
                 simulate(folder, seed=seed, gzip=False, **SCENARIOS[scenario])
                 for command in (["init", ".", "raw", "--timezone", TIMEZONE], ["run"]):
                     subprocess.run(
-                        [*COLDAISLE, *command], cwd=folder, check=True, capture_output=True
+                        [*COLDAISLE, *command], cwd=folder, check=True, stdout=subprocess.DEVNULL
                     )
                 site, truth = open_site(folder), folder / "truth"
                 nodes = pl.read_csv(

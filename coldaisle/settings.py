@@ -51,6 +51,17 @@ def _place_pattern(pattern: str) -> str:
     return pattern
 
 
+def _app_rules(rules: dict[str, str]) -> dict[str, str]:
+    for pattern, app in rules.items():
+        try:
+            re.sub(pattern, app, "")
+        except (re.error, IndexError) as error:
+            raise ValueError(
+                f"{pattern!r} = {app!r} is no regular expression and name: {error}"
+            ) from None
+    return rules
+
+
 def _time_of_day(text: str) -> str:
     if not re.fullmatch(r"([01][0-9]|2[0-3]):[0-5][0-9]", text):
         raise ValueError('give a time of day, such as "02:00"')
@@ -212,6 +223,10 @@ class Workload(Section):
     )
     half_life_days: float = Field(
         default=14.0, gt=0, description="A job this old counts half in a profile"
+    )
+    apps: Annotated[dict[str, str], AfterValidator(_app_rules)] = Field(
+        default={},
+        description="""Job names to applications, such as { '(?i)gmx|gromacs' = "gromacs" }""",
     )
 
 

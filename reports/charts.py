@@ -1,6 +1,7 @@
 """The kinds of chart, as Vega-Lite specifications. Their colours survive colour blindness."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import altair as alt
@@ -9,9 +10,9 @@ import polars.selectors as cs
 
 Spec = dict[str, Any]
 
-# Okabe and Ito's palette.
-BLUE, SKY, GREEN, ORANGE, RED, PINK, GREY, BLACK = (
-    "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7", "#999999", "#222222",
+# They differ in lightness as well as in hue.
+BLUE, SKY, GREEN, ORANGE, RED, INDIGO, GREY, BLACK = (
+    "#2b7bc4", "#9bd3f5", "#5fb3a1", "#eeaa22", "#962f08", "#332288", "#cfcfcf", "#222222",
 )  # fmt: skip
 BAND_COLOURS = {"hot": "#b2182b", "warm": "#f4a582", "normal": "#e4e4e4", "cool": "#67a9cf"}
 _ROWS, _RULES, _PEERS = (alt.NamedData(name) for name in ("rows", "rules", "peers"))
@@ -143,7 +144,7 @@ def scatter(title: str, across: str, up: str, colours: Mapping[str, str]) -> Spe
     peers = alt.Chart(_PEERS).encode(x=x)
     level = alt.Chart(_RULES).encode(y=alt.Y("at:Q", title=up))
     layers = (
-        peers.mark_area(opacity=0.25, color=GREY).encode(y=alt.Y("low:Q", title=up), y2="high:Q"),
+        peers.mark_area(opacity=0.5, color=GREY).encode(y=alt.Y("low:Q", title=up), y2="high:Q"),
         peers.mark_line().encode(y=y, color=colour),
         alt.Chart(_ROWS).mark_circle(size=22, opacity=0.6).encode(x=x, y=y, color=colour),
         level.mark_rule(strokeDash=[4, 3]),
@@ -175,6 +176,34 @@ def rack_map(title: str, racks: Sequence[str], slots: int, limit_c: float) -> Sp
         opacity=1,
     )
     return _spec(cells + marks, title, min(max(11 * slots, 120), 420))
+
+
+@cache
+def surface(across: str, height: int) -> Spec:
+    """Takes rows of x, y, value (1 or more), basis and chosen."""
+    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
+    place = alt.Chart(_ROWS).encode(
+        x=alt.X("x:O", title=across, axis=axis),
+        y=alt.Y("y:N", sort=None, title=None, axis=axis),
+        tooltip=[
+            alt.Tooltip("x:O", title=across),
+            alt.Tooltip("y:N", title="on"),
+            "value:Q",
+            "basis:N",
+        ],
+    )
+    scale = alt.Scale(type="log", scheme="viridis", reverse=True, domain=[1, 4], clamp=True)
+    legend = alt.Legend(orient="right", values=[1, 2, 4], gradientLength=max(height, 40))
+    layers = (
+        place.mark_rect(aria=False).encode(
+            color=alt.Color("value:Q", scale=scale, legend=legend, title=None)
+        ),
+        place.transform_filter("datum.basis == 'predicted'").mark_circle(color="white", size=14),
+        place.transform_filter("datum.chosen").mark_point(
+            shape="diamond", filled=True, color="black", size=90, opacity=1
+        ),
+    )
+    return _spec(alt.layer(*layers), "", height)
 
 
 def band_shares() -> Spec:

@@ -13,7 +13,8 @@ from coldaisle.tables import HOTSPOTS
 from coldaisle.tables.text import as_csv
 
 from .metrics import metrics
-from .sections import attention, figures, hotspots, room, workload
+from .sections import attention, energy, figures, hotspots, room, workload
+from .sections.applications import applications
 from .sections.incident import incident
 from .sections.node_pages import node_pages
 from .vega import SCRIPT
@@ -29,6 +30,9 @@ def render(view: View, stamp: str, vega: str) -> dict[str, str]:
     happened = incident(view, period) if period and period.incident else None
     marks = {"onset": happened["onset"]} if happened else {}
     before = _LEAD_IN if happened else timedelta()
+    span = energy.span(view)
+    used = energy.spent(view, *span) if span else None
+    accounts = energy.accounts(view, period, used) if period and period.before and used else None
     shared = {"view": view, "settings": view.settings, "zone": ZoneInfo(view.settings.timezone)}
     page = shared | {
         "stamp": stamp,
@@ -40,9 +44,11 @@ def render(view: View, stamp: str, vega: str) -> dict[str, str]:
         "aisles": room.aisles(view, marks, before),
         "profiles": figures.profiles(view, marks, before),
         "distributions": figures.distributions(view),
-        "energy": workload.energy(view),
+        "span": span,
+        "energy": used and energy.energy(used),
+        "accounts": accounts.to_dicts() if accounts is not None else None,
         "energy_figures": figures.energy_figures(view),
-        "users": workload.users(view),
+        "users": used and energy.largest(view, used),
         "placement": None if period else workload.placement(view),
         "findings": workload.findings(view),
     }
@@ -51,7 +57,12 @@ def render(view: View, stamp: str, vega: str) -> dict[str, str]:
         for node in node_pages(view, found)
     }
     files[SCRIPT] = vega
+    if accounts is not None:
+        files["accounts.csv"] = as_csv(accounts)
     if not period:
+        files["applications.html"] = _template("applications.html").render(
+            shared | applications(view)
+        )
         files["coldaisle.prom"] = metrics(view)
     return files | {
         "hotspots.csv": as_csv(found.select("node", "rack", "slot", *list(HOTSPOTS.schema)[1:])),

@@ -20,12 +20,19 @@ _FREE_TEXT = ("job_name", "app", "account", "subject", "message", "text")
 
 @dataclass(frozen=True)
 class Period:
-    """From `start` up to but not including `end`. `name` is that of its folder."""
+    """From `start` up to but not including `end`. `name` is that of its folder.
+
+    A month has `before`, the start of the month before it. Any other period is an incident.
+    """
 
     name: str
     start: datetime
     end: datetime
-    incident: bool
+    before: datetime | None = None
+
+    @property
+    def incident(self) -> bool:
+        return self.before is None
 
 
 @dataclass(frozen=True)

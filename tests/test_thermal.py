@@ -44,6 +44,12 @@ def test_a_node_that_only_ever_runs_one_hungry_application_is_not_flagged():
     assert analyse(use=pl.when(N05).then(100.0), power=55 * N05).hotspots.is_empty()
 
 
+def test_a_type_that_idled_all_day_beside_one_that_worked():
+    mixed = ONE_TYPE.with_columns(node_type=(NODE < "n10").cast(pl.String))
+    found = analyse(days=1, use=pl.when(NODE < "n10").then(0.0), nodes=mixed)
+    assert found.node_thermal["load_heat_c"].count() == 40
+
+
 def test_a_load_that_no_peer_reaches_is_not_judged():
     found = analyse(readings(power=800 * N05).drop("cpu_pct"))
     assert found.hotspots.is_empty()

@@ -13,6 +13,7 @@ from coldaisle.readers.node_names import renames
 from coldaisle.readers.reading import Problem
 from coldaisle.settings import Settings, Source
 from coldaisle.tables import INVENTORY, JOBS, REJECTS, SWEEPS, TELEMETRY, Table
+from coldaisle.workload.apps import with_apps
 
 from .discovery import excluded
 from .fingerprint import fingerprint
@@ -84,7 +85,7 @@ def publish(
     return sum(
         _publish_days(lake, table, pieces[table.name], executor, redo)
         if table.daily
-        else _publish_whole(lake, table, pieces[table.name])
+        else _publish_whole(lake, table, pieces[table.name], settings)
         for table in tables
     )
 
@@ -114,12 +115,14 @@ def _pieces(lake: Lake, settings: Settings) -> dict[str, list[_Piece]]:
     return defaultdict(list, {table: list(distinct) for table, distinct in pieces.items()})
 
 
-def _publish_whole(lake: Lake, table: Table, pieces: list[_Piece]) -> int:
-    stamp = fingerprint(_VERSION, list(table.schema), pieces)
+def _publish_whole(lake: Lake, table: Table, pieces: list[_Piece], settings: Settings) -> int:
+    apps = settings.workload.apps if table is JOBS else {}
+    stamp = fingerprint(_VERSION, list(table.schema), pieces, apps)
     if lake.fingerprint(table) == stamp:
         return 0
     frames = map(table.conform, pl.collect_all(piece.scan(lake) for piece in pieces))
-    lake.write(table, _MERGES[table]([table.empty(), *frames]), stamp)
+    rows = _MERGES[table]([table.empty(), *frames])
+    lake.write(table, with_apps(rows, apps) if apps else rows, stamp)
     return 1
 
 

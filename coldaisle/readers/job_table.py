@@ -40,6 +40,7 @@ _DURATIONS = {
 _NUMBERS = {
     "cpus": "ncpus alloccpus cores numcpus numcores slots",
     "gpus": "ngpus numgpus",
+    "freq_mhz": "frequencymhz",
     "mem_request_bytes": "",
     "mem_peak_bytes": "",
     "reported_energy_j": "energyj consumedenergyraw",

@@ -26,6 +26,8 @@ _OTHER_WORDS = {
     "PENDING": "PD PEND QUEUED",
 }
 _STATES = {word: state for state, words in _OTHER_WORDS.items() for word in words.split()}
+# A script's folder, and its trailing numbers and extension.
+_AROUND_STEM = r"^\.{0,2}/(\S*/)?|([\s_.-]*\d+)*(\.(sh|bash|slurm|sbatch|pbs|lsf|job|sub|py))?$"
 
 
 def seconds(text: pl.Expr) -> pl.Expr:
@@ -132,7 +134,7 @@ def completed(jobs: pl.DataFrame) -> pl.DataFrame:
     span = pl.duration(microseconds=(elapsed.clip(0, 1e9) * 1e6).cast(pl.Int64))
     ran = pl.col("state").is_not_null() & ~unfinished & (elapsed > 0)
     name = pl.col("job_name")
-    stem = name.str.replace(r"([\s_.-]*\d+)+$", "")
+    stem = name.str.replace_all(_AROUND_STEM, "")
     return jobs.with_columns(
         start.fill_null(pl.when(ran).then(end - span)),
         end.fill_null(pl.when(ran).then(start + span)),

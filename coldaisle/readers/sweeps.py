@@ -11,7 +11,7 @@ from .numbers import plain_numbers
 from .reading import Reading, Rows, first_reason
 from .sheets import Block
 
-_TEXTS = {"app": "application", "app_family": "", "node_type": ""}
+_TEXTS = {"app": "application", "app_family": "", "node_type": "", "energy_method": ""}
 _RESULTS = {"time_s": "runtimes", "energy_j": ""}
 _KNOBS = {
     "threads": "nthreads numthreads cores ranks",

@@ -9,7 +9,14 @@ from . import TABLES
 from .schema import DATE, FLOAT, INT, TEXT, TIME, Column, Table
 
 MARKER = "<!-- `make docs` writes the rest of this page from coldaisle/tables. -->"
-_TYPES = {TEXT: "text", INT: "integer", FLOAT: "float", DATE: "date", TIME: "time"}
+_TYPES = {
+    TEXT: "text",
+    INT: "integer",
+    FLOAT: "float",
+    DATE: "date",
+    TIME: "time",
+    pl.Boolean(): "boolean",
+}
 
 
 def with_dictionary(page: str) -> str:

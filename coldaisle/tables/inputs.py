@@ -129,7 +129,9 @@ JOBS = Table(
         Column("partition", TEXT, "Partition or queue"),
         Column("qos", TEXT, "Quality of service"),
         Column("job_name", TEXT, "As submitted"),
-        Column("app", TEXT, "Application: as given, else the job name less its trailing numbers"),
+        Column(
+            "app", TEXT, "Application: by `workload.apps`, else as given, else the job name's stem"
+        ),
         Column("state", TEXT, "In Slurm's words, such as `COMPLETED` or `RUNNING`"),
         Column("exit_code", INT, "Exit status. A signal adds 128, or in PBS 256"),
         Column("submit_time", TIME, "Submission"),
@@ -141,6 +143,7 @@ JOBS = Table(
         Column("gpus", INT, "GPUs held on all nodes"),
         Column("nodes", pl.List(TEXT), "Distinct hosts"),
         Column("constraints", TEXT, "Requested features"),
+        Column("freq_mhz", FLOAT, "The core clock that it was run at, from a job table"),
         Column("cpu_s", FLOAT, "CPU time used"),
         Column("mem_request_bytes", INT, "For the whole job"),
         Column("mem_peak_bytes", INT, "For the whole job: its largest step"),
@@ -160,6 +163,7 @@ SWEEPS = Table(
         Column("run", INT, "From 1; counts repeats of the setting"),
         Column("time_s", FLOAT, "Run time"),
         Column("energy_j", FLOAT, "Energy"),
+        Column("energy_method", TEXT, "Such as `rapl`; `estimate` means that it was not measured"),
         Column(
             "counters",
             pl.List(pl.Struct({"name": TEXT, "value": FLOAT})),

@@ -136,7 +136,7 @@ def _curve(host: np.ndarray, load: np.ndarray, value: np.ndarray, needed: int) -
         return None
     centred = x - np.average(x, weights=votes)
     slope = (votes * centred) @ y / ((votes * centred) @ centred) if len(x) > 1 else 0
-    return _Curve(x, y, max(slope, 0))
+    return _Curve(x, y, max(float(slope), 0.0))
 
 
 def _medians(grid: np.ndarray, least: int) -> np.ndarray:

@@ -28,6 +28,7 @@ def holdings_by_day(jobs: pl.DataFrame, days: Sequence[date]) -> dict[date, pl.D
         "attempt",
         "nodes",
         cores_held=pl.when(pl.col("cpus") > 0).then(pl.col("cpus") / pl.col("nodes").list.len()),
+        gpus_held=pl.col("gpus") / pl.col("nodes").list.len(),
         use=use.fill_nan(None).clip(_LEAST_USE, 1).fill_null(1),
         start="start_time",
         end=pl.coalesce(

@@ -1,5 +1,7 @@
 """Each job's energy and EDP, and each node's power for the same work."""
 
+from datetime import timedelta
+
 import polars as pl
 
 from coldaisle.tables import JOB_ENERGY, JOBS
@@ -11,8 +13,11 @@ _STEADY_S = 1800
 _BALANCED = (2 / 3, 3 / 2)
 
 
-def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame) -> pl.DataFrame:
-    sums = job_days.group_by(JOBS.key).agg(pl.col("energy_j", "covered_s", "whole_s").sum())
+def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    gpu_j = pl.col("gpu_energy_j")
+    sums = job_days.group_by(JOBS.key).agg(
+        pl.col("energy_j", "covered_s", "whole_s").sum(), gpu_j.mean() * gpu_j.count()
+    )
     covered = pl.col("covered_s").fill_null(0)
     wall = pl.coalesce(
         (pl.col("end_time") - pl.col("start_time")).dt.total_seconds(fractional=True), "elapsed_s"
@@ -30,9 +35,42 @@ def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame) -> pl.DataFrame:
         jobs.drop_nulls("start_time")
         .join(sums, JOBS.key, "left", validate="1:1")
         .with_columns(pl.when(covered > 0).then("energy_j"), coverage=coverage, method=method)
+        .pipe(_with_reported, nodes)
         .with_columns(edp_js=pl.when(complete).then(pl.col("energy_j") * pl.col("elapsed_s")))
     )
     return JOB_ENERGY.conform(energy)
+
+
+def _with_reported(jobs: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    """The scheduler's figure is of whole nodes, so it fits only a job that had them to itself."""
+    wanted = (pl.col("coverage").fill_null(0) < _EDP_COVERAGE) & (pl.col("reported_energy_j") > 0)
+    if jobs.filter(wanted).is_empty():
+        return jobs
+    start, end = (
+        pl.col("start_time"),
+        pl.col("end_time").fill_null(pl.max("start_time") + timedelta(seconds=1)),
+    )
+    shared = (start < pl.col("end").cum_max().shift()) | (pl.col("end") > start.shift(-1))
+    whole = (
+        jobs.select(*JOBS.key, "cpus", start, end=end, node="nodes")
+        .filter(pl.col("end") > start)
+        .explode("node")
+        .drop_nulls("node")
+        .join(nodes.select("node", "cores"), "node", "left", validate="m:1")
+        .sort("start_time")
+        .with_columns(shared=shared.over("node"))
+        .group_by(JOBS.key)
+        .agg(whole=~pl.col("shared").any() & (pl.first("cpus") >= pl.sum("cores")).fill_null(True))
+    )
+    reported = jobs.filter(wanted).join(whole.filter("whole"), JOBS.key, "semi")
+    figures = reported.select(
+        *JOBS.key,
+        energy_j="reported_energy_j",
+        coverage=1.0,
+        method=pl.lit("reported"),
+        gpu_energy_j=pl.lit(None, pl.Float64),
+    )
+    return jobs.update(figures, JOBS.key, include_nulls=True)
 
 
 def power_factors(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:

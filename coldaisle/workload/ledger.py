@@ -1,7 +1,8 @@
 """Splitting one day's measured energy among jobs, idleness and what nothing explains.
 
 In each step a node's energy is its idle draw plus the rest. The idle draw is shared by cores,
-and that of unallocated cores is `idle`. The rest goes to the jobs by cores times use.
+and that of unallocated cores is `idle`. The rest goes to the jobs by cores times use. The GPUs'
+energy, where it is known, is split alike but by GPUs held.
 """
 
 from datetime import date
@@ -11,17 +12,18 @@ import polars as pl
 from coldaisle.settings import Workload
 from coldaisle.tables import ENERGY_LEDGER, JOB_DAYS
 
-_QUIET_CPU_PCT = 5
-# An unallocated node drawing up to this multiple of its type's idle power is idle.
-_IDLE_SPREAD = 1.25
-# Idle power as a share of peak, assumed on a day when no node of the type was seen idle.
-_ASSUMED_IDLE = 0.35
+from .split import with_split
+
+# Where their power is unknown, a node's GPUs are taken to work for this multiple of its CPUs' watts.
+_GPU_WEIGHT = 3
+_BUSY_GPU_PCT = 10
 _NO_HOLDINGS = pl.DataFrame(
     schema={
         "job_id": pl.String,
         "attempt": pl.Int64,
         "nodes": pl.List(pl.String),
         "cores_held": pl.Float64,
+        "gpus_held": pl.Float64,
         "use": pl.Float64,
         "start": pl.Datetime("us", "UTC"),
         "end": pl.Datetime("us", "UTC"),
@@ -46,7 +48,7 @@ def split_energy(
     step_s = int(steps["step_s"][0])
     fleet = steps.select("node").unique().sort("node").with_row_index("host")
     fleet = fleet.join(
-        inventory.select("node", "node_type", "cores"), "node", "left", validate="1:1"
+        inventory.select("node", "node_type", "cores", "gpus"), "node", "left", validate="1:1"
     )
     steps = steps.join(fleet, "node", validate="m:1").with_columns(
         slot=_slot(pl.col("time").dt.epoch("s") // step_s)
@@ -60,14 +62,24 @@ def split_energy(
         .with_row_index("pair")
     )
     stays = _stays(pairs, step_s)
-    steps = _with_split(_with_occupancy(steps, stays), accounted=holdings is not None)
+    steps = with_split(_with_occupancy(steps, stays), accounted=holdings is not None)
     shares = _job_shares(stays, steps, settings)
     job_days = pairs.join(shares, "pair", validate="1:1").with_columns(day=day)
 
     expected = pl.concat([fleet["node"], _in_service(inventory, day)]).n_unique()
     kwh = pl.col("energy_j", "jobs_j", "idle_j", "unattributed_j").sum() / 3.6e6
-    ledger = steps.select(kwh, coverage=pl.col("covered_s").sum() / (86_400 * expected)).select(
+    method = (
+        pl.when(pl.col("assumed").any())
+        .then(pl.lit("assumed_idle"))
+        .otherwise(pl.lit("observed_idle"))
+    )
+    ledger = steps.select(
+        kwh,
+        coverage=pl.col("covered_s").sum() / (86_400 * expected),
+        method=pl.lit("no_accounting") if holdings is None else method,
+    ).select(
         "coverage",
+        "method",
         day=day,
         metered_kwh="energy_j",
         jobs_kwh="jobs_j",
@@ -101,115 +113,94 @@ def _slot(step: pl.Expr) -> pl.Expr:
 
 def _stays(pairs: pl.DataFrame, step_s: int) -> pl.DataFrame:
     """One row per job, node and step, with the share of the step that the job was there."""
-    start, end, step = pl.col("start"), pl.col("end"), pl.col("step")
+    start, end, step, stay = (pl.col(name) for name in ("start", "end", "step", "stay"))
     step_us = step_s * 10**6
     overlap = pl.min_horizontal(end, (step + 1) * step_us) - pl.max_horizontal(
         start, step * step_us
     )
+    cores = pl.coalesce("cores_held", "cores", 1.0)
+    size = pl.when(pl.col("cores") > 0).then("cores")
+    gpus = pl.when(pl.col("gpus") > 0).then("gpus")
+    # Where accounting is silent on GPUs, a job is taken to hold them as it holds cores.
+    gpus_held = pl.coalesce("gpus_held", gpus * cores / size, cores)
+    gpu_cores = (_GPU_WEIGHT * pl.col("gpus_held") * size / gpus).fill_null(0)
     return (
         pairs.select(
             "pair",
             "host",
-            "use",
-            pl.coalesce("cores_held", "cores", 1.0),
             pl.col("start", "end").dt.epoch("us"),
+            cores_held=cores,
+            used=cores * pl.col("use"),
+            gpus_held=gpus_held,
+            gpu_cores=gpu_cores,
         )
         .with_columns(step=pl.int_ranges(start // step_us, (end - 1) // step_us + 1))
         .explode("step")
-        .select("pair", "use", "cores_held", slot=_slot(step), stay=overlap / step_us)
-        .with_columns(held=pl.col("cores_held") * pl.col("stay"))
+        .with_columns(stay=overlap / step_us)
+        .select(
+            "pair",
+            "cores_held",
+            "stay",
+            pl.col("used", "gpus_held", "gpu_cores") * stay,
+            held=pl.col("cores_held") * stay,
+            slot=_slot(step),
+        )
     )
 
 
 def _with_occupancy(steps: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
-    totals = stays.group_by("slot").agg(
-        pl.col("held", "stay").sum(), used=(pl.col("held") * pl.col("use")).sum(), jobs=pl.len()
-    )
+    sums = pl.col("held", "stay", "used", "gpus_held", "gpu_cores")
+    totals = stays.group_by("slot").agg(sums.sum(), jobs=pl.len())
     steps = steps.join(totals, "slot", "left", validate="1:1").with_columns(
-        pl.col("held", "stay", "jobs").fill_null(0)
+        sums.fill_null(0), pl.col("jobs").fill_null(0)
     )
-    # A node of unknown size is taken to be as large as the most that was held on it.
-    cores = pl.when(pl.col("cores") > 0).then("cores").otherwise(pl.col("held").max().over("host"))
-    return steps.with_columns(allocated=(pl.col("held") / cores).fill_nan(0).clip(0, 1))
 
+    def share(held: str, size: str) -> pl.Expr:
+        # A node of unknown size is taken to be as large as the most that was held on it.
+        whole = pl.when(pl.col(size) > 0).then(size).otherwise(pl.max(held).over("host"))
+        return (pl.col(held) / whole).fill_nan(0).clip(0, 1)
 
-def _with_split(steps: pl.DataFrame, *, accounted: bool) -> pl.DataFrame:
-    energy, covered, watts = pl.col("energy_j"), pl.col("covered_s"), pl.col("watts")
-    free, quiet = pl.col("jobs") == 0, pl.col("cpu_pct") < _QUIET_CPU_PCT
-    steps = steps.with_columns(watts=energy / covered)
-    levels = (
-        steps.group_by("node_type", "host")
-        .agg(
-            low=watts.filter(free & quiet.fill_null(accounted)).quantile(0.1),
-            least=watts.min(),
-            most=watts.max(),
-        )
-        .group_by("node_type")
-        .agg(
-            idle_w=pl.coalesce(
-                pl.col("low").median(),
-                pl.min_horizontal(
-                    pl.col("least").median(), _ASSUMED_IDLE * pl.col("most").median()
-                ),
-            ),
-            peak_w=pl.col("most").max(),
-        )
-    )
-    idle_w = pl.col("idle_w")
-    known = accounted | pl.col("cpu_pct").is_not_null()
-    at_rest = free & (quiet.fill_null(False) | (known & (watts <= _IDLE_SPREAD * idle_w)))
-    base = (
-        pl.when(at_rest)
-        .then(energy)
-        .when(accounted)
-        .then(pl.min_horizontal(energy, idle_w * covered))
-    )
-    # A job that was there for seconds cannot have used a whole step's energy.
-    most = (pl.col("peak_w") - idle_w) * pl.min_horizontal(
-        covered, pl.col("stay") * pl.col("step_s")
-    )
-    return (
-        steps.join(levels, "node_type", validate="m:1", nulls_equal=True)
-        .with_columns(base_j=base.fill_null(0))
-        .with_columns(
-            work_j=pl.min_horizontal(energy.fill_null(0) - pl.col("base_j"), most.clip(0))
-        )
-        .with_columns(
-            jobs_j=pl.col("base_j") * pl.col("allocated") + pl.col("work_j"),
-            idle_j=pl.col("base_j") * (1 - pl.col("allocated")),
-            unattributed_j=energy - pl.col("base_j") - pl.col("work_j"),
-        )
+    gpu_j = pl.min_horizontal("energy_j", pl.col("gpu_power_w").fill_null(0) * pl.col("covered_s"))
+    return steps.with_columns(
+        allocated=share("held", "cores"), gpus_allocated=share("gpus_held", "gpus"), gpu_j=gpu_j
     )
 
 
 def _job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) -> pl.DataFrame:
     allocated, held, stay = pl.col("allocated"), pl.col("held"), pl.col("stay")
-    rates = steps.filter(pl.col("jobs") > 0).select(
-        "slot", "step_s", "covered_s", "cores",
+    gpus_known = pl.col("gpu_power_w").is_not_null()
+    use = pl.col("used") + pl.col("gpu_cores") * ~pl.col("gpus_known")
+    gpu_j = pl.col("gpu_base_j") * pl.col("gpus_allocated") + pl.col("gpu_work_j")
+    rates = steps.filter(pl.col("jobs") > 0).with_columns(gpus_known=gpus_known).select(
+        "slot", "step_s", "covered_s", "cores", "gpus_known",
         j_per_core=pl.col("base_j") * allocated / held,
-        j_per_use=pl.col("work_j") / pl.col("used"),
+        j_per_use=pl.col("work_j") / use,
+        j_per_gpu=pl.when(gpus_known).then((gpu_j / pl.col("gpus_held")).fill_nan(0)),
         alone=(pl.col("jobs") == 1) | (stay <= 1 + 1e-9),
-        busy=pl.col("cpu_pct") / allocated >= settings.busy_cpu_pct,
+        cpu_use=pl.col("cpu_pct") / 100 / allocated,
         mem_use=pl.col("mem_pct") / 100 / allocated,
+        gpu_busy=pl.coalesce(pl.col("gpu_pct") >= _BUSY_GPU_PCT, pl.when(gpus_known).then(pl.col("gpu_work_j") > pl.col("gpu_base_j") / 2)),
     )  # fmt: skip
     covered, present = stay * pl.col("covered_s"), stay * pl.col("step_s")
+    for_gpus = pl.col("gpus_held") * pl.col("j_per_gpu")
+    uses = pl.col("cpu_use", "mem_use")
     return (
         stays.lazy()
         .join(rates.lazy(), "slot")
         .group_by("pair")
         .agg(
-            energy_j=(held * (pl.col("j_per_core") + pl.col("use") * pl.col("j_per_use"))).sum(),
+            ((uses * stay).sum() / (uses.is_not_null() * stay).sum()).fill_nan(None),
+            energy_j=(held * pl.col("j_per_core") + use * pl.col("j_per_use")).sum()
+            + for_gpus.sum(),
+            gpu_energy_j=for_gpus.mean() * for_gpus.count(),
             covered_s=covered.sum(),
             alone_s=(covered * pl.col("alone")).sum(),
             whole_s=(covered * (pl.col("alone") & (pl.col("cores_held") >= pl.col("cores")))).sum(),
-            cpu_known_s=(present * pl.col("busy").is_not_null()).sum(),
-            cpu_busy_s=(present * pl.col("busy")).sum(),
-            mem_use=(stay * pl.col("mem_use")).sum()
-            / (stay * pl.col("mem_use").is_not_null()).sum(),
+            cpu_known_s=(present * pl.col("cpu_use").is_not_null()).sum(),
+            cpu_busy_s=(present * (pl.col("cpu_use") >= settings.busy_cpu_pct / 100)).sum(),
+            gpu_busy_s=(present * pl.col("gpu_busy")).mean() * pl.count("gpu_busy"),
         )
-        .with_columns(
-            pl.col("mem_use").fill_nan(None), pl.when(pl.col("covered_s") > 0).then("energy_j")
-        )
+        .with_columns(pl.when(pl.col("covered_s") > 0).then("energy_j"))
         .collect()
     )
 

@@ -9,7 +9,7 @@ import typer
 
 from coldaisle.errors import ColdaisleError, UsageError
 
-from . import look, operate, setup, write
+from . import look, operate, setup, tune, write
 from .output import say
 
 app = typer.Typer(
@@ -29,6 +29,8 @@ for command in (
     look.status,
     look.inspect,
     operate.serve,
+    tune.advise,
+    tune.sweep,
 ):
     app.command()(command)
 

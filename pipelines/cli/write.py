@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
+import polars as pl
 import typer
 from pydantic import ValidationError
 
@@ -16,7 +17,7 @@ from coldaisle.readers.hostlists import expand
 from coldaisle.reports.publish import publish_nightly, publish_period
 from coldaisle.reports.view import Period, days_between
 from coldaisle.site import Folder
-from coldaisle.tables import NODE_DAYS, NODES
+from coldaisle.tables import JOBS, NODE_DAYS, NODES
 
 from .options import FormatOption, SiteOption
 from .output import Format, say, show
@@ -34,7 +35,7 @@ def report(
     site: SiteOption = Path(),
     month: Annotated[
         datetime | None,
-        typer.Option(formats=["%Y-%m"], metavar="YYYY-MM", help="A month of UTC days."),
+        typer.Option(formats=["%Y-%m"], metavar="YYYY-MM", help="A month, in the site's zone."),
     ] = None,
     first: Annotated[
         str, typer.Option("--from", metavar="TIME", help="A time in the site's zone, or a UTC day.")
@@ -52,13 +53,17 @@ def report(
             print(folder.report)
             return
         days = folder.lake.days(NODE_DAYS)
-        if not set(days) & set(days_between(period.start, period.end)):
+        ran = (pl.col("start_time") < period.end) & (pl.col("end_time") > period.start)
+        if (
+            not set(days) & set(days_between(period.start, period.end))
+            and folder.lake.read(JOBS).filter(ran).is_empty()
+        ):
             have = (
                 f"The readings run from {days[0]} to {days[-1]}."
                 if days
                 else "Start with `coldaisle run`."
             )
-            raise UsageError(f"There are no readings in {period.name}. {have}")
+            raise UsageError(f"There are no readings or jobs in {period.name}. {have}")
         print(publish_period(folder, period))
 
 
@@ -125,8 +130,11 @@ def _period(month: datetime | None, first: str, last: str, zone: str) -> Period 
     if (month and (first or last)) or bool(first) != bool(last):
         raise UsageError("Give either --month, or both --from and --to.")
     if month:
-        start = in_utc(_moment("--month", f"{month:%F}"), "UTC")
-        return Period(f"{month:%Y-%m}", start, (start + timedelta(days=31)).replace(day=1), False)
+        day = _moment("--month", f"{month:%F}")
+        start, end, before = (
+            in_utc((day + timedelta(days=shift)).replace(day=1), zone) for shift in (0, 31, -1)
+        )
+        return Period(f"{month:%Y-%m}", start, end, before)
     if not first:
         return None
     ends = _moment("--from", first), _moment("--to", last)
@@ -137,4 +145,4 @@ def _period(month: datetime | None, first: str, last: str, zone: str) -> Period 
     if not timedelta() < end - start <= _LONGEST_PERIOD:
         raise UsageError(f"--to {last} must come after --from {first}, by at most ten years.")
     names = (f"{m:%FT%H%M}" if isinstance(m, datetime) else str(m) for m in ends)
-    return Period("_".join(names), start, end, True)
+    return Period("_".join(names), start, end)

@@ -19,7 +19,7 @@ _COMPONENTS = {
 }
 _STATES = {"active nodes": charts.BLUE, "idle nodes": charts.ORANGE}
 _SENSORS = TEMPERATURES | {"GPU": charts.GREEN}
-_RISE = {"exhaust minus inlet": charts.PINK}
+_RISE = {"exhaust minus inlet": charts.INDIGO}
 _NAMES = {"cpu": "CPU", "gpu": "GPU", "rise": "exhaust minus inlet"}
 _SUDDEN_C, _MOST_DOTS = 20, 500
 
@@ -135,7 +135,7 @@ def _rise_with_power(view: View) -> charts.Spec | None:
         "Exhaust minus inlet, against power",
         "Mean W per node",
         "°C",
-        {"a room in one step": charts.PINK},
+        {"a room in one step": charts.INDIGO},
     )
     return charts.filled(
         spec,

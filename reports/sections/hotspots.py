@@ -38,8 +38,9 @@ LABEL = pl.coalesce(
 def listed(view: View) -> pl.DataFrame:
     """The current hotspots or a period's episodes, worst first, with their places and risk."""
     if view.period:
+        days = view.profile_days
         episodes = view.read(HOTSPOT_EPISODES).filter(
-            pl.col("since") <= view.days[-1], pl.col("last_day") >= view.days[0]
+            pl.col("since") <= days[-1], pl.col("last_day") >= days[0]
         )
         found = HOTSPOTS.conform(episodes.sort("since").unique("node", keep="last"))
         risk = NODE_RISK.empty()

@@ -22,9 +22,9 @@ _EXCESSES = {
     "CPU at equal load": ("load_heat_c", charts.RED),
     "inlet": ("inlet_excess_c", charts.BLUE),
     "exhaust at equal load": ("exhaust_heat_c", charts.ORANGE),
-    "worst socket": ("socket_heat_c", charts.PINK),
+    "worst socket": ("socket_heat_c", charts.INDIGO),
     "GPU at equal power": ("gpu_heat_c", charts.GREEN),
-    "from extra power": ("power_heat_c", charts.BLACK),
+    "from extra power": ("power_heat_c", charts.SKY),
 }
 # What is plotted against what, with the axes' titles.
 _PLOTS = {

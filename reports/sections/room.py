@@ -39,7 +39,7 @@ _AISLES = {
     "return_c": ("return air", charts.ORANGE),
     "hot_aisle_c": ("hot aisle", charts.RED),
     "water_supply_c": ("supply water", charts.GREEN),
-    "water_return_c": ("return water", charts.PINK),
+    "water_return_c": ("return water", charts.INDIGO),
 }
 _RACKS_A_MAP, _RACKS_SIDE_BY_SIDE, _TOP_SLOTS, _COLD_RACKS = 60, 24, 3, 5
 

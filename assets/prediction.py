@@ -1,0 +1,75 @@
+"""From sweeps and finished jobs to predictions, and every model's score."""
+
+import polars as pl
+
+from coldaisle.edp import comparisons, history
+from coldaisle.edp.outcomes import outcomes
+from coldaisle.edp.scores import history_scores, sweep_scores
+from coldaisle.edp.sweeps import from_sweeps
+from coldaisle.lake.store import Lake
+from coldaisle.settings import Settings
+from coldaisle.tables import (
+    APP_COMPARISONS,
+    APP_FORECASTS,
+    EDP_ESTIMATES,
+    HEAT_MODELS,
+    INVENTORY,
+    JOB_ENERGY,
+    JOB_FORECASTS,
+    JOB_PROFILES,
+    JOBS,
+    MODEL_SCORES,
+    SHARING_SLOWDOWN,
+    SWEEP_REGRETS,
+    SWEEPS,
+)
+from coldaisle.thermal.model import heat_scores
+
+from .incremental import Frames, table_asset
+
+_OUTCOMES = [JOBS, JOB_ENERGY, JOB_PROFILES, INVENTORY]
+
+
+@table_asset(
+    EDP_ESTIMATES, SWEEP_REGRETS, reads=[SWEEPS], sections=["edp"], version=1, group="prediction"
+)
+def sweep_models(lake: Lake, settings: Settings) -> Frames:
+    return from_sweeps(lake.read(SWEEPS), settings.edp)
+
+
+@table_asset(
+    JOB_FORECASTS,
+    APP_FORECASTS,
+    APP_COMPARISONS,
+    SHARING_SLOWDOWN,
+    reads=_OUTCOMES,
+    sections=["edp"],
+    version=1,
+    group="prediction",
+)
+def history_models(lake: Lake, settings: Settings) -> Frames:
+    jobs = outcomes(*map(lake.read, _OUTCOMES))
+    forecasts, upcoming = history.forecast(jobs, settings.edp.lookback_days)
+    recent = jobs.join(forecasts, JOBS.key, "semi")
+    compared = comparisons.app_comparisons(recent)
+    return [
+        forecasts,
+        comparisons.with_better_types(upcoming, compared),
+        compared,
+        comparisons.sharing_slowdown(recent),
+    ]
+
+
+@table_asset(
+    MODEL_SCORES,
+    reads=[HEAT_MODELS, SWEEP_REGRETS, JOB_FORECASTS, *_OUTCOMES],
+    version=1,
+    group="prediction",
+)
+def scores(lake: Lake, settings: Settings) -> Frames:
+    rows = [
+        heat_scores(lake.read(HEAT_MODELS)),
+        sweep_scores(lake.read(SWEEP_REGRETS)),
+        history_scores(lake.read(JOB_FORECASTS), outcomes(*map(lake.read, _OUTCOMES))),
+    ]
+    return [pl.concat(rows)]

@@ -1,0 +1,113 @@
+"""How near each way of choosing a setting comes to exhaustive search, on public sweeps.
+
+One application at a time is cut down to its profiling run, with the rest of its family left out.
+It then gets the trials that `coldaisle advise` asks for.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from coldaisle.edp.advice import Adviser
+from coldaisle.edp.objective import Objective
+from coldaisle.edp.predictors import Teachers
+from coldaisle.edp.profile import profile
+from coldaisle.edp.surfaces import Surfaces
+from coldaisle.readers.sweep_file import read_sweeps
+
+FOLDER = Path(__file__).parents[2] / "shared" / "data" / "sweeps"
+# Where the profiling run is made, if a file has several node types.
+PROFILED_ON = ("xeon", "v100", "icelake")
+RUNS = (1, 3, 5)
+
+
+def tuned(swept: Surfaces, app: int, default: int) -> Iterator[tuple[int, int, list[int]]]:
+    """After each run: their number, the choice, and the settings tried."""
+    kept = (swept.families != swept.families[app]) | (np.arange(len(swept.apps)) == app)
+    at, seen = int(kept[:app].sum()), swept.only(kept)
+    seen.logs[at, np.arange(seen.logs.shape[1]) != default] = np.nan
+    seen.runs[at] = ~np.isnan(seen.logs[at, :, 0])
+    prior = Adviser(seen, default).priors()[at]
+    # A setting that this application was never measured at cannot be scored.
+    can = np.flatnonzero(swept.runs[app])
+    prior = replace(
+        prior,
+        settings=prior.settings[can],
+        mean=prior.mean[can],
+        departures=prior.departures[:, can],
+        vouched=prior.vouched[can],
+    )
+    runs = seen.runs[at, can]
+    for count in range(1, max(RUNS) + 1):
+        logs = np.where(runs[:, None] > 0, swept.logs[app, can], np.nan)
+        found = profile(prior, logs, runs, Objective())
+        yield count, can[found.best], can[runs > 0].tolist()
+        runs[found.next] += 1
+
+
+def choices(swept: Surfaces, app: int, default: int) -> Iterator[tuple[str, list[int], list[int]]]:
+    """Each method's equally likely choices, and the settings that it had to run."""
+    cost = np.nan_to_num(swept.logs[app].sum(axis=1), nan=np.inf)
+    can = np.flatnonzero(swept.runs[app])
+    yield "default", [default], []
+    types = swept.settings.with_row_index("at")[can].group_by("node_type", maintain_order=True)
+    for (name,), rows in types:
+        at = rows["at"].to_numpy()
+        yield f"best on {name}", [at[cost[at].argmin()]], at.tolist()
+    yield "random", can.tolist(), []
+    others = Teachers(swept.only(swept.families != swept.families[app]), default)
+    for name, label, ran in (("fixed", "best fixed", []), ("network", "network", [default])):
+        guess = others.predict(name, swept.profiles(default)[[app]])[0].sum(axis=1)
+        yield label, [can[np.nanargmin(guess[can])]], ran
+    for count, best, ran in tuned(swept, app, default):
+        if count in RUNS:
+            yield f"ours, {count} run{'s' * (count > 1)}", [best], ran
+
+
+def scores(swept: Surfaces, default: int) -> pl.DataFrame:
+    rows = defaultdict(list)
+    for app, logs in enumerate(swept.logs):
+        cost = np.nan_to_num(logs.sum(axis=1), nan=np.inf)
+        for method, chosen, ran in choices(swept, app, default) if swept.runs[app, default] else ():
+            penalty = logs[chosen] - logs[cost.argmin()]
+            top_2 = np.isin(chosen, cost.argsort()[:2]).mean()
+            spent = np.exp(logs[ran, 1]).sum() / np.nansum(np.exp(logs[:, 1]))
+            rows[method].append((*penalty.mean(axis=0), penalty.sum(axis=1).max(), top_2, spent))
+    table = []
+    for method, figures in rows.items():
+        time, energy, _, top_2, spent = np.mean(figures, axis=0)
+        worst = np.max(figures, axis=0)[2]
+        table.append(
+            (method, *np.exp([time + energy, worst, time, energy]), 100 * top_2, 100 * spent)
+        )
+    names = ["method", "regret", "worst", "time", "energy", "top_2_pct", "pct_of_exhaustive_energy"]
+    return pl.DataFrame(table, names, orient="row")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, default=sorted(FOLDER.glob("*.csv")))
+    for file in parser.parse_args().files:
+        swept = Surfaces.of(read_sweeps(file)[0])
+        default = swept.default(
+            next((t for t in PROFILED_ON if t in swept.settings["node_type"]), None)
+        )
+        print(f"{file.stem}: {len(swept.apps)} applications, {len(swept.settings)} settings")
+        with pl.Config(
+            tbl_rows=-1,
+            tbl_width_chars=140,
+            float_precision=3,
+            tbl_formatting="NOTHING",
+            tbl_hide_column_data_types=True,
+            tbl_hide_dataframe_shape=True,
+        ):
+            print(scores(swept, default), end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

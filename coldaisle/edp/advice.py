@@ -1,0 +1,115 @@
+"""Each application's best setting and next trial, from its own runs and the others' sweeps."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from .objective import Objective
+from .predictors import QUICK, Regrets, Teachers, winner
+from .profile import Prior, Profile, profile
+from .surfaces import SETTING, Surfaces
+
+# Each further profiling setting costs a contest of predictors.
+_MOST_DEFAULTS = 3
+
+
+@dataclass(frozen=True)
+class Adviser:
+    """`default` is the setting of profiling runs; `names` are the predictors that compete."""
+
+    surfaces: Surfaces
+    default: int
+    objective: Objective = field(default_factory=Objective)
+    names: Sequence[str] = QUICK
+    _contests: dict[int, Regrets] = field(default_factory=dict)
+
+    def regrets(self, default: int) -> Regrets:
+        if default not in self._contests:
+            teachers = Teachers.among(self.surfaces, default)
+            self._contests[default] = teachers.regrets(self.objective, self.names)
+        return self._contests[default]
+
+    def profiles(self) -> Iterator[Profile]:
+        """In the order of the applications."""
+        surfaces, priors = self.surfaces, self.priors()
+        for prior, logs, runs in zip(priors, surfaces.logs, surfaces.runs, strict=True):
+            yield profile(prior, logs, runs, self.objective)
+
+    def priors(self) -> list[Prior]:
+        surfaces = self.surfaces
+        tried = surfaces.runs > 0
+        highest = tried.shape[1] - 1 - tried[:, ::-1].argmax(axis=1)
+        defaults = np.where(tried[:, self.default], self.default, highest)
+        shapes = _shapes(surfaces.logs)
+        priors = [self._average(np.delete(shapes, app, axis=0)) for app in range(len(tried))]
+        for default, _ in Counter(defaults[~tried.all(axis=1)].tolist()).most_common(
+            _MOST_DEFAULTS
+        ):
+            teachers = Teachers.among(surfaces, default)
+            pupils = np.flatnonzero(
+                (defaults == default) & ~np.isin(surfaces.apps, teachers.known.apps)
+            )
+            if len(pupils) and len(teachers.known.apps):
+                best = winner(self.regrets(default), teachers.known.families)
+                means = teachers.predict(best or QUICK[0], surfaces.profiles(default)[pupils])
+                departures = _centred(teachers.ratios @ self.objective.powers)
+                vouched = teachers.safe(self.objective) & (best is not None)
+                for app, mean in zip(pupils, means, strict=True):
+                    priors[app] = Prior(surfaces.settings, mean, departures, vouched)
+        return priors
+
+    def _average(self, others: np.ndarray) -> Prior:
+        others = others[~np.isnan(others).all(axis=(1, 2))]
+        departures = _centred(others @ self.objective.powers)
+        nowhere = np.zeros(others.shape[1], bool)
+        return Prior(self.surfaces.settings, _mean(others, 0), departures, nowhere)
+
+
+def advice(adviser: Adviser, tolerance: float) -> pl.DataFrame:
+    """Two rows per application. It is `done` when more trials may gain less than `tolerance`."""
+    surfaces = adviser.surfaces
+    rows = [
+        {"app": app, "role": role}
+        | surfaces.settings.row(at, named=True)
+        | {
+            "time_s": np.exp(found.logs[at, 0]),
+            "energy_j": np.exp(found.logs[at, 1]),
+            "edp_js": np.exp(found.logs[at].sum()),
+            "basis": basis(runs, at),
+            "trials": (runs > 0).sum(),
+            "error_pct": 100 * found.error,
+            "done": found.error <= tolerance,
+        }
+        for app, runs, found in zip(surfaces.apps, surfaces.runs, adviser.profiles(), strict=True)
+        for role, at in (("best", found.best), ("next", found.next))
+    ]
+    table = pl.DataFrame(rows, schema_overrides=surfaces.settings.schema, infer_schema_length=None)
+    figures = pl.col("time_s", "energy_j", "edp_js", "error_pct").round_sig_figs(10)
+    return table.with_columns(figures).drop(name for name in SETTING if not table[name].count())
+
+
+def basis(runs: np.ndarray, at: int) -> str:
+    """A lone run was compared with nothing, so it stands only as the default."""
+    return "predicted" if not runs[at] else "measured" if (runs > 0).sum() > 1 else "default"
+
+
+def _shapes(logs: np.ndarray) -> np.ndarray:
+    """The surfaces less each one's level, which is fitted, since they cover different settings."""
+    logs = np.where((~np.isnan(logs)).sum(axis=1, keepdims=True) > 1, logs, np.nan)
+    shapes = logs - _mean(logs, 1)[:, None]
+    for _ in range(20):
+        shapes = logs - _mean(logs - _mean(shapes, 0), 1)[:, None]
+    return np.asarray(shapes)
+
+
+def _centred(costs: np.ndarray) -> np.ndarray:
+    return np.asarray(costs - _mean(costs, 0))
+
+
+def _mean(values: np.ndarray, axis: int) -> np.ndarray:
+    """NaN where there are none, without NumPy's warning."""
+    count = (~np.isnan(values)).sum(axis=axis)
+    return np.asarray(np.nansum(values, axis=axis) / np.where(count, count, np.nan))

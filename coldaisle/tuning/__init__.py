@@ -1,0 +1,1 @@
+"""Measuring a program at many settings, into a sweeps file."""

@@ -1,0 +1,35 @@
+"""Batch scripts that run a sweep on one node of each type."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from coldaisle.errors import UsageError
+from coldaisle.lake.atomic import write_text
+
+
+def write_slurm_job(
+    folder: Path, node_type: str, sweep: Sequence[str], command: Sequence[str]
+) -> Path:
+    """`sweep` is the call without its node type, output and command.
+
+    Each job has a file of its own, since appends from several nodes can garble one on NFS.
+    """
+    if not re.fullmatch(r"\w[\w.+-]*", node_type):
+        raise UsageError(
+            f"--node-type {node_type!r} must be a Slurm feature's name, such as milan."
+        )
+    path = folder / f"{node_type}.sbatch"
+    own = ["--node-type", node_type, "--output", str(path.absolute().with_suffix(".csv"))]
+    options = (
+        "job-name=coldaisle-sweep",
+        f"constraint={node_type}",
+        "nodes=1",
+        "exclusive",
+        "mem=0",
+    )
+    header = "".join(f"#SBATCH --{option}\n" for option in options)
+    call = shlex.join([*sweep, *own, "--", *command])
+    write_text(path, f"#!/bin/sh\n{header}cd {shlex.quote(str(Path.cwd()))} || exit\nexec {call}\n")
+    return path
