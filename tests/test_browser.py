@@ -59,7 +59,7 @@ def drawn_charts(page):
 
 def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline, reports):
     offline.goto((reports / "index.html").as_uri())
-    assert drawn_charts(offline) == 16
+    assert drawn_charts(offline) == 17
     for section in ("#attention", "#hotspots", "#users", "#placement"):
         assert MARKUP[:20] in offline.locator(section).text_content()
 
@@ -73,8 +73,12 @@ def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline, report
     assert MARKUP in offline.locator("h1").inner_text()
     assert drawn_charts(offline) >= 3
 
+    offline.goto((reports / "applications.html").as_uri())
+    assert drawn_charts(offline) == 12
+    assert MARKUP in offline.locator("#surfaces").inner_text()
+
     offline.goto(next(reports.glob("periods/*/index.html")).as_uri())
-    assert drawn_charts(offline) == 16
+    assert drawn_charts(offline) == 17
     assert MARKUP in offline.locator("#incident").inner_text()
 
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from scipy.stats import spearmanr
 
-from tests.support import build, init_and_run, public_data
+from tests.support import build, edit_settings, init_and_run, public_data, update
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +55,32 @@ def test_quanah_heat_model_beats_its_baselines_and_finds_the_chassis_of_four(qua
     assert "slot 4 of every 4" in quanah.table("node_thermal")["position"]
 
 
+def test_quanah_forecasts_from_26_april(quanah):
+    jobs = """FROM jobs LEFT JOIN job_forecasts f USING (job_id, attempt)
+        LEFT JOIN job_energy e USING (job_id, attempt)
+        LEFT JOIN job_profiles p USING (job_id, attempt)
+        WHERE submit_time >= '2020-04-26' AND end_time IS NOT NULL"""
+    assert quanah.sql(f"SELECT count(*) - count(f.edp_js) {jobs}").item() == 0
+    means = (
+        quanah.sql(f"""SELECT
+        avg(abs(ln(f.edp_js / e.edp_js))) AS error,
+        avg(abs(ln(baseline_edp_js / e.edp_js))) AS baseline_error,
+        avg((e.edp_js BETWEEN edp_low_js AND edp_high_js)::int) AS covered,
+        avg((f.intensity = p.intensity)::int) AS labelled,
+        avg((baseline_intensity = p.intensity)::int) AS baseline_labelled
+        {jobs} AND baseline_edp_js IS NOT NULL GROUP BY user_name, submit_time""")
+        .mean()
+        .row(0, named=True)
+    )
+    assert means["error"] < means["baseline_error"]
+    assert 0.65 <= means["covered"] <= 0.95
+    assert means["labelled"] >= means["baseline_labelled"]
+
+
+def test_quanah_has_no_clock_offset(quanah):
+    assert "clock_offset" not in quanah.table("findings")["kind"]
+
+
 def test_quanah_has_placement_with_one_node_type_and_no_sweeps(quanah):
     order = quanah.table("node_placement").filter(intensity="cpu").sort("rank")
     heat = order.join(quanah.table("node_thermal"), "node", maintain_order="left")["load_heat_c"]
@@ -74,6 +100,12 @@ def test_nocona_runs_with_dell_names_and_no_submit_times(tmp_path):
         measured["node"]
     )
     assert site.table("rejects").is_empty()
+
+    offset = site.table("findings").filter(kind="clock_offset")
+    assert offset["value"].to_list() == [5 * 3600]
+    assert "clock_offset_s" in offset["message"][0]
+    edit_settings(tmp_path, "# clock_offset_s = 0", "clock_offset_s = 18000")
+    assert "clock_offset" not in update(tmp_path).table("findings")["kind"]
 
 
 def test_marconi100_runs_on_daily_inlet_and_power_alone(tmp_path):

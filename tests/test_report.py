@@ -56,6 +56,26 @@ def test_a_month_adds_up_to_the_ledger(week):
     assert summary.count("Sudden rise") == 1
 
 
+def test_a_month_ends_at_local_midnight_and_is_set_beside_the_one_before(tmp_path):
+    """In Tokyo, March begins at 15:00 UTC. One node draws 1 kW for the whole UTC day."""
+    readings = (f"2025-02-28T{m // 60:02}:{m % 60:02}Z,n1,1000\n" for m in range(0, 1440, 5))
+    (tmp_path / "t.csv").write_text("time,node,power_w\n" + "".join(readings))
+    (tmp_path / "j.csv").write_text(
+        "job_id,account,partition,nodes,cpus,start,end,energy_j\n"
+        "1,=chem,main,n1,8,2025-02-28T13:00Z,2025-02-28T18:00Z,\n"
+        "2,bio,big,unseen,8,2025-02-28T14:00Z,2025-02-28T18:00Z,28800000\n"
+    )
+    build(tmp_path / "site", tmp_path / "t.csv", tmp_path / "j.csv", timezone="Asia/Tokyo")
+    edit_settings(tmp_path / "site", '# price_per_kwh = ""', "price_per_kwh = 30")
+    lines = pl.read_csv(report(tmp_path / "site", "--month", "2025-03") / "accounts.csv")
+    figures = {
+        name: rest for name, *rest in lines["name", "kwh", "kwh_before", "cost", "coverage"].rows()
+    }
+    assert figures["All nodes"] == pytest.approx([9, 15, 270, 9 / (31 * 24)])
+    assert figures["'=chem"] == figures["main"] == pytest.approx([3, 2, 90, 1])
+    assert figures["bio"] == pytest.approx([6, 2, 180, 1])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

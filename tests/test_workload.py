@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, strategies as st
 
 from coldaisle.settings import Workload
-from coldaisle.tables import INVENTORY, JOB_DAYS, JOB_ENERGY, JOBS, NODE_STEPS
+from coldaisle.tables import INVENTORY, JOB_DAYS, JOBS, NODE_STEPS
 from coldaisle.workload.holdings import holdings_by_day
-from coldaisle.workload.intensity import job_intensity, user_profiles
+from coldaisle.workload.intensity import job_profiles, profiles
 from coldaisle.workload.job_energy import job_energy, power_factors
 from coldaisle.workload.ledger import split_energy, unbalanced_days
-from tests.support import rows_of
+from tests.support import build, edit_settings, rows_of, update
 
 DAY = date(2025, 3, 3)
 NODES = rows_of(INVENTORY, node=["n1", "n2", "n3"], cores=8, memory_gb=32.0)
@@ -25,7 +25,7 @@ def job(name, start, end, cpus=8, **more):
     return {"job_id": name, "attempt": 1, "cpus": cpus, "nodes": ["n1"]} | times | more
 
 
-def split(watts, *jobs):
+def split(watts, *jobs, gpu_w=None, gpus=None):
     """One node with a five-minute step for each of `watts`."""
     steps = rows_of(
         NODE_STEPS,
@@ -33,15 +33,20 @@ def split(watts, *jobs):
         time=[at(300 * i) for i in range(len(watts))],
         step_s=300,
         power_w=watts,
+        gpu_power_w=gpu_w,
     )
     steps = steps.with_columns(
         energy_j=pl.col("power_w") * 300.0, covered_s=pl.col("power_w").is_not_null() * 300.0
     )
     table = rows_of(JOBS, *jobs) if jobs else JOBS.empty()
     shares, ledger = split_energy(
-        DAY, steps, holdings_by_day(table, [DAY]).get(DAY), NODES, Workload()
+        DAY,
+        steps,
+        holdings_by_day(table, [DAY]).get(DAY),
+        NODES.with_columns(gpus=pl.lit(gpus, pl.Int64)),
+        Workload(),
     )
-    return job_energy(table, shares).sort("job_id"), ledger, shares
+    return job_energy(table, shares, NODES).sort("job_id"), ledger, shares
 
 
 def joules(ledger):
@@ -92,6 +97,41 @@ def test_a_gap_lowers_coverage_and_is_not_filled():
     ]
 
 
+def test_gpu_energy_goes_by_gpus_held_and_free_gpus_idle():
+    jobs = (
+        job("a", 300, 600, 4, gpus=2),
+        job("b", 300, 600, 2, gpus=1),
+        job("c", 300, 600, 2, gpus=0),
+    )
+    energy, ledger, _ = split([300, 1300], *jobs, gpu_w=[200, 1000], gpus=4)
+    gpu = [100 + 800 * 2 / 3, 50 + 800 / 3, 0]
+    assert (energy["gpu_energy_j"] / 300).to_list() == pytest.approx(gpu)
+    assert (energy["energy_j"] / 300).to_list() == pytest.approx([150 + gpu[0], 75 + gpu[1], 75])
+    assert joules(ledger) == [1250 * 300, 350 * 300, 0]
+
+
+def test_without_gpu_power_the_job_that_holds_the_gpus_gets_most_of_the_work():
+    energy = split(
+        [300, 1300], job("a", 300, 600, 4, gpus=4), job("b", 300, 600, 4, gpus=0), gpus=4
+    )[0]
+    assert (energy["energy_j"] / 300).to_list() == pytest.approx([150 + 875, 150 + 125])
+
+
+def test_the_schedulers_figure_is_used_only_for_whole_nodes_without_telemetry():
+    jobs = [
+        job("seen", 0, 300),
+        job("unseen", 300, 900),
+        job("part", 900, 1200, 4),
+        job("shared", 1200, 1800),
+        job("with it", 1500, 1600),
+    ]
+    energy = split([100], *(j | {"reported_energy_j": 7.0} for j in jobs))[0]
+    assert energy.drop_nulls("energy_j")["job_id", "energy_j", "edp_js", "method"].rows() == [
+        ("seen", 30_000, 9e6, "measured"),
+        ("unseen", 7, 4200, "reported"),
+    ]
+
+
 def test_a_job_is_cut_at_midnight():
     days = [DAY, DAY + timedelta(days=1)]
     held = holdings_by_day(rows_of(JOBS, job("a", 86_000, 87_000)), days)
@@ -106,16 +146,19 @@ def test_a_job_is_cut_at_midnight():
             st.integers(0, 2400),
             st.none() | st.integers(0, 20),
             st.none() | st.floats(0, 1e5),
+            st.none() | st.integers(0, 6),
         ),
         max_size=5,
     ),
+    st.lists(st.none() | st.floats(0, 3000), min_size=8, max_size=8),
+    st.none() | st.integers(0, 4),
 )
-def test_the_ledger_always_balances(watts, spans):
+def test_the_ledger_always_balances(watts, spans, gpu_w, gpus):
     jobs = [
-        job(str(i), start, start + length, cpus, cpu_s=used)
-        for i, (start, length, cpus, used) in enumerate(spans)
+        job(str(i), start, start + length, cpus, cpu_s=used, gpus=held)
+        for i, (start, length, cpus, used, held) in enumerate(spans)
     ]
-    energy, ledger, shares = split(watts, *jobs)
+    energy, ledger, shares = split(watts, *jobs, gpu_w=gpu_w[: len(watts)], gpus=gpus)
     assert unbalanced_days(ledger, shares.lazy()) == []
     assert ledger["metered_kwh"][0] * 3.6e6 == pytest.approx(300 * sum(filter(None, watts)))
     assert (energy["energy_j"] >= 0).all()
@@ -160,7 +203,45 @@ def test_a_label_follows_a_change_of_behaviour():
     assert label_of(*before, job("new", 60 * 86_400, 60 * 86_400 + 100, cpu_s=8)) == "light"
 
 
+@pytest.mark.parametrize(
+    ("gpu_w", "label"), [([40, 900], "gpu"), ([40, 40], "light"), (None, None)]
+)
+def test_a_job_on_a_gpu_node_is_light_only_if_the_gpus_were_seen_idle(gpu_w, label):
+    quiet = job("a", 300, 600, cpu_s=10)
+    shares = split([200, 1100], quiet, gpu_w=gpu_w, gpus=4)[2]
+    found = job_profiles(rows_of(JOBS, quiet), shares, NODES.with_columns(gpus=4), Workload())
+    assert found["intensity"].item() == label
+
+
+def test_a_user_with_a_few_gpus_and_more_idle_cores_is_not_light():
+    assert label_of(job("a", 0, 100, 1, cpu_s=5, gpus=1), job("b", 0, 100, 16, cpu_s=5)) == "gpu"
+
+
+def test_job_names_become_applications(tmp_path):
+    names = ["./run_12.sh", "/home/ana/wrf.slurm", "md-3-7", "42", "GMX_prod", "nf-ALIGN_(3)"]
+    pl.DataFrame({"job_id": range(6), "job_name": names, "start": "2025-03-03T10:00"}).write_csv(
+        tmp_path / "j.csv"
+    )
+    site = build(tmp_path / "site", tmp_path / "j.csv")
+    assert site.table("jobs")["app"].to_list() == [
+        "run",
+        "wrf",
+        "md",
+        "42",
+        "GMX_prod",
+        "nf-ALIGN_(3)",
+    ]
+    rules = r"""apps = { '(?i)gmx' = "gromacs", '^nf-([A-Z]+)' = 'nextflow \1', 'G' = "late" }"""
+    edit_settings(tmp_path / "site", "# apps = {}", rules)
+    assert update(tmp_path / "site").table("jobs")["app"].to_list()[3:] == [
+        "42",
+        "gromacs",
+        "nextflow ALIGN",
+    ]
+
+
 def label_of(*jobs):
     table = rows_of(JOBS, *jobs).with_columns(user_name=pl.lit("ana"))
-    labelled = job_intensity(table, JOB_DAYS.empty(), NODES, Workload())
-    return user_profiles(labelled, JOB_ENERGY.empty(), Workload())["intensity"].item()
+    labels = job_profiles(table, JOB_DAYS.empty(), NODES, Workload())
+    every = table.join(labels, JOBS.key).with_columns(energy_j=1.0)
+    return profiles(every, "user_name", Workload())["intensity"].item()

@@ -44,7 +44,7 @@ def app_comparisons(outcomes: pl.DataFrame) -> pl.DataFrame:
 
 
 def with_better_types(upcoming: pl.DataFrame, comparisons: pl.DataFrame) -> pl.DataFrame:
-    """Adds the node types that are shown to gain. Fewer CPUs mostly mean less work, so no width is."""
+    """Adds the node types shown to gain. No width is, as fewer CPUs mostly mean less work."""
     better = comparisons.filter(factor="node_type", verdict="lower")
     rows = upcoming.join(better, _OWNER).filter(pl.col("node_type") == pl.col("usual"))
     gains = rows.with_columns(

@@ -71,7 +71,7 @@ def _cuts(first: datetime, start: datetime, now: datetime) -> list[datetime]:
         for n, day in enumerate(days, 1)
         if (n in (1, 2, 4, 8) or (n > 8 and day.toordinal() % _REFIT_DAYS == 0)) and day > start
     ]
-    return [datetime.min.replace(tzinfo=UTC), *cuts[:30], datetime.max.replace(tzinfo=UTC)]
+    return [datetime.min.replace(tzinfo=UTC), *cuts, datetime.max.replace(tzinfo=UTC)]
 
 
 def _walk_forward(jobs: pl.DataFrame, cuts: Sequence[datetime]) -> pl.DataFrame:

@@ -5,6 +5,7 @@ a smooth term for what they cannot show.
 """
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 import polars as pl
@@ -14,13 +15,15 @@ from .objective import Objective
 from .surfaces import KNOB_NAMES
 
 # As logarithms of cost: the spread of repeated runs, and of what is smooth but unforeseen.
-_NOISE, _UNFORESEEN, _UNKNOWN = 0.01, 0.15, 0.6
+_NOISE, _UNFORESEEN, _UNKNOWN = 0.01, 0.15, 0.5
 # The share of the other applications' spread that a new one adds in shapes of its own.
 _OWN_SHAPE = 0.1
 # The share of that in which neighbouring settings differ, as 63 and 64 ranks can.
-_JAGGED = 0.3
+_JAGGED = 0.1
 # As a share of each knob's range, how far one trial's news reaches.
 _REACH = 0.5
+# How sharply cost may bend over a knob's whole range.
+_BEND = 8.0
 # An untried setting must lead by this many standard deviations to be recommended.
 _CAUTION = 2.0
 
@@ -42,7 +45,7 @@ class Prior:
 
 @dataclass(frozen=True)
 class Profile:
-    """`logs` is measured where there are runs. `error` is the share that the next trial should gain."""
+    """`logs` is measured where there are runs. The next trial should gain the share `error`."""
 
     logs: np.ndarray
     spread: np.ndarray
@@ -87,9 +90,8 @@ def _posterior(prior: Prior, logs: np.ndarray, runs: np.ndarray) -> tuple[np.nda
     # Few applications say little about how much others may differ.
     floor = _UNFORESEEN + _UNKNOWN / (1 + len(shapes)) ** 2
     size = np.where(unknown, _UNKNOWN, floor + _OWN_SHAPE * np.sqrt((shapes**2).sum(axis=0)))
-    # A level that is free, and where nothing is known, a slope along each knob.
-    slopes = (places - places[tried].mean(axis=0)).T * unknown
-    features = np.vstack([shapes, np.full(len(mean), 30.0), slopes])
+    free_level = np.full(len(mean), 30.0)
+    features = np.vstack([shapes, free_level, *_bowls(prior.settings, types) * unknown])
 
     between = features.T @ features[:, tried]
     between += np.outer(size, size[tried]) * _nearness(places, types, tried)
@@ -102,9 +104,21 @@ def _posterior(prior: Prior, logs: np.ndarray, runs: np.ndarray) -> tuple[np.nda
     return mean + weights @ (logs[tried] - mean[tried]), np.sqrt(variance.clip(0))
 
 
-def _places(settings: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """Each knob from 0 to 1 within its node type, by its logarithm; and the types' numbers."""
+def _bowls(settings: pl.DataFrame, types: np.ndarray) -> np.ndarray:
+    """For the unknown: on each node type, a quadratic in the knobs' logarithms."""
     knob = pl.col(KNOB_NAMES).log()
+    centred = settings.select((knob - (knob.min() + knob.max()) / 2).over("node_type").fill_null(0))
+    axes = [axis for axis in centred.to_numpy().T if axis.any()]
+    bends = (
+        _BEND * a * b / (np.ptp(a) * np.ptp(b)) for a, b in combinations_with_replacement(axes, 2)
+    )
+    terms = [np.ones(len(types)), *axes, *bends]
+    return np.array([term * (types == kind) for kind in np.unique(types) for term in terms])
+
+
+def _places(settings: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Each knob from 0 to 1 within its node type, by its square root; and the types' numbers."""
+    knob = pl.col(KNOB_NAMES).sqrt()
     scaled = ((knob - knob.min()) / (knob.max() - knob.min())).over("node_type")
     types = settings["node_type"].fill_null("").rank("dense").to_numpy()
     return settings.select(scaled.fill_nan(None).fill_null(1)).to_numpy(), types

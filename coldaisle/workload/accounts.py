@@ -12,7 +12,7 @@ def job_energy_between(
 ) -> pl.DataFrame:
     """The jobs that ran then, with `kwh`, `node_hours`, `known_hours` and `core_hours`.
 
-    `shares` is `job_days` of exactly that time. A scheduler's own figure is spread evenly over its job.
+    `shares` is `job_days` of exactly that time. A scheduler's figure is spread over its job.
     """
     began = pl.col("start_time")
     ended = pl.coalesce("end_time", began + pl.duration(seconds="elapsed_s"))

@@ -14,7 +14,7 @@ from coldaisle.tables import ENERGY_LEDGER, JOB_DAYS
 
 from .split import with_split
 
-# Where their power is unknown, a node's GPUs are taken to work for this multiple of its CPUs' watts.
+# Where their power is unknown, a node's GPUs count for this multiple of its cores.
 _GPU_WEIGHT = 3
 _BUSY_GPU_PCT = 10
 _NO_HOLDINGS = pl.DataFrame(
@@ -171,6 +171,7 @@ def _job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) ->
     gpus_known = pl.col("gpu_power_w").is_not_null()
     use = pl.col("used") + pl.col("gpu_cores") * ~pl.col("gpus_known")
     gpu_j = pl.col("gpu_base_j") * pl.col("gpus_allocated") + pl.col("gpu_work_j")
+    gpus_at_work = pl.when(gpus_known).then(pl.col("gpu_work_j") > pl.col("gpu_base_j") / 2)
     rates = steps.filter(pl.col("jobs") > 0).with_columns(gpus_known=gpus_known).select(
         "slot", "step_s", "covered_s", "cores", "gpus_known",
         j_per_core=pl.col("base_j") * allocated / held,
@@ -179,7 +180,7 @@ def _job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) ->
         alone=(pl.col("jobs") == 1) | (stay <= 1 + 1e-9),
         cpu_use=pl.col("cpu_pct") / 100 / allocated,
         mem_use=pl.col("mem_pct") / 100 / allocated,
-        gpu_busy=pl.coalesce(pl.col("gpu_pct") >= _BUSY_GPU_PCT, pl.when(gpus_known).then(pl.col("gpu_work_j") > pl.col("gpu_base_j") / 2)),
+        gpu_busy=pl.coalesce(pl.col("gpu_pct") >= _BUSY_GPU_PCT, gpus_at_work),
     )  # fmt: skip
     covered, present = stay * pl.col("covered_s"), stay * pl.col("step_s")
     for_gpus = pl.col("gpus_held") * pl.col("j_per_gpu")

@@ -69,6 +69,7 @@ SlurmctldPidFile={dir}/slurmctld.pid
 SlurmdPidFile={dir}/slurmd-%n.pid
 SlurmdSpoolDir={dir}/spool-%n
 NodeName=n[1-2] NodeHostname={host} NodeAddr=127.0.0.1 Port=[27001-27002] CPUs=4 RealMemory=4000
+NodeName=DEFAULT Features=large
 NodeName=n[3-4] NodeHostname={host} NodeAddr=127.0.0.1 Port=[27003-27004] CPUs=8 RealMemory=8000
 PartitionName=main Nodes=ALL Default=YES
 """

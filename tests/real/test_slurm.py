@@ -131,3 +131,17 @@ def test_slurm_going_down_fails_the_run_and_keeps_the_rest(slurm, finished, tmp_
     assert "sacct failed" in coldaisle("run", "--site", tmp_path, code=1).err
     assert jobs_of(tmp_path) == before != {}
     assert site.table("telemetry")["node"].to_list() == ["n1"]
+
+
+def test_slurm_runs_a_sweep_on_the_node_type_that_it_names(slurm, tmp_path):
+    options = ["--threads", "1,2", "--power-model", "90,6", "--app", "it's $HOME"]
+    script = coldaisle(
+        "sweep", "--slurm-jobs", tmp_path, "--node-type", "large", *options,
+        "--", "sh", "-c", f"echo $SLURMD_NODENAME {{threads}} >> {tmp_path}/ran",
+    ).out.strip()  # fmt: skip
+    wait_for_state(output("sbatch", "--parsable", "--output=/dev/null", script), "COMPLETED")
+    runs = read(tmp_path / "large.csv")[0]["sweeps"]
+    assert runs["app", "node_type", "threads"].rows() == [
+        ("it's $HOME", "large", n) for n in (2, 1)
+    ]
+    assert (tmp_path / "ran").read_text() in [f"{node} 2\n{node} 1\n" for node in ("n3", "n4")]
