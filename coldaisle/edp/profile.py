@@ -24,6 +24,8 @@ _JAGGED = 0.1
 _REACH = 0.5
 # How sharply cost may bend over a knob's whole range.
 _BEND = 8.0
+# How many trials' worth of trust the spread starts with.
+_TRUST = 4
 # An untried setting must lead by this many standard deviations to be recommended.
 _CAUTION = 2.0
 
@@ -101,7 +103,11 @@ def _posterior(prior: Prior, logs: np.ndarray, runs: np.ndarray) -> tuple[np.nda
     variance = (
         (features**2).sum(axis=0) + (1 + _JAGGED**2) * size**2 - (weights * between).sum(axis=1)
     )
-    return mean + weights @ (logs[tried] - mean[tried]), np.sqrt(variance.clip(0))
+    misses = logs[tried] - mean[tried]
+    # Trials that keep turning out as expected narrow the spread, and surprises widen it.
+    surprise = misses.sum(axis=1) - misses.sum(axis=1).mean()
+    scale = (surprise @ np.linalg.solve(among, surprise) + _TRUST) / (len(tried) - 1 + _TRUST)
+    return mean + weights @ misses, np.sqrt((scale * variance).clip(1e-12))
 
 
 def _bowls(settings: pl.DataFrame, types: np.ndarray) -> np.ndarray:
