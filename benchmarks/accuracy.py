@@ -97,7 +97,7 @@ def workload(site: Site, jobs: pl.DataFrame) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=range(100, 105))
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(200, 205))
     parser.add_argument("--scenarios", choices=SCENARIOS, nargs="+", default=SCENARIOS)
     options = parser.parse_args()
     found, diagnosed, worked = [], [], []

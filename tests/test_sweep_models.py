@@ -158,6 +158,11 @@ def test_one_run_stands_as_the_default_and_gets_a_next_trial(tmp_path):
     assert "line 3 is left out" in coldaisle("advise", tmp_path / "s.csv").err
 
 
+def test_two_spellings_of_a_name_are_pointed_out(tmp_path):
+    (tmp_path / "s.csv").write_text("app,threads,time_s,energy_j\nmd,8,10,900\nMD,4,12,800\n")
+    assert "several spellings" in coldaisle("advise", tmp_path / "s.csv").err
+
+
 def test_a_file_that_is_no_sweep_is_named(tmp_path):
     (tmp_path / "s.csv").write_text("node,rack\nn1,r1\n")
     assert "s.csv is not a sweep" in coldaisle("advise", tmp_path / "s.csv", code=1).err

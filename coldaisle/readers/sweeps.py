@@ -75,7 +75,21 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
                 f"Runs of {unlike['app'][0]} at one setting differ widely, and are averaged. If"
                 f" they are different settings, name the column one of {', '.join(_KNOBS)}.",
             )
+        _warn_of_near_names(runs, reading)
         yield SWEEPS, runs
+
+
+def _warn_of_near_names(runs: pl.DataFrame, reading: Reading) -> None:
+    for column in ("app", "node_type"):
+        name = pl.col(column)
+        loosely = name.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
+        near = runs.select(name.unique().sort()).filter(loosely.is_duplicated())[column]
+        if len(near):
+            reading.warn(
+                "near_names",
+                f"{column} has names such as {near[0]!r} in several spellings, which are taken to"
+                " be different. If they are the same, spell them alike.",
+            )
 
 
 def _counters(positions: dict[str, str]) -> pl.Expr:

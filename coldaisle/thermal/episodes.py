@@ -33,9 +33,11 @@ def signal_episodes(scores: pl.DataFrame, notes: pl.DataFrame, settings: Thermal
     state = pl.when(hot).then(True).when(settled).then(False).forward_fill().over(SERIES)
     # One odd day may be one odd job, unless that day is all there is. Jobs differ most in power.
     least = pl.when(signal="power").then(3).when("alone").then(1).otherwise(2)
+    # No test on bands stands behind these signals, so a few days' level must clear its own error.
+    doubt = 2 * pl.col("error") * ~pl.col("signal").is_in(BANDED)
     levels = (
         steady_levels(scores, repairs, settings.margin_c)
-        .with_columns(hot=value >= pl.col("threshold"), alone=pl.len().over(SERIES) == 1)
+        .with_columns(hot=value - doubt >= pl.col("threshold"), alone=pl.len().over(SERIES) == 1)
         .with_columns(state=state.fill_null(False))
         .with_columns(
             spell=pl.struct(*SERIES, "state").rle_id(),

@@ -27,7 +27,7 @@ def steady_levels(scores: pl.DataFrame, repairs: pl.DataFrame, margin_c: float) 
         scores.filter(full)
         .with_columns(step=value.diff().over(SERIES))
         .group_by("signal", "peers")
-        .agg(penalty=_PENALTY * spread(pl.col("step")) ** 2 / 2)
+        .agg(variance=spread(pl.col("step")) ** 2 / 2)
     )
     free = pl.concat([repairs, repairs.with_columns(day + timedelta(days=1))]).unique()
     rows = (
@@ -45,7 +45,7 @@ def steady_levels(scores: pl.DataFrame, repairs: pl.DataFrame, margin_c: float) 
                 day.rank("dense") - 1,
                 value,
                 (pl.col("weight") / _FULL_DAY_H).clip(0, 1),
-                pl.col("penalty").fill_null(floor).clip(floor) * ~pl.col("repaired"),
+                (_PENALTY * pl.col("variance").fill_null(0)).clip(floor) * ~pl.col("repaired"),
             )
         )
     )
@@ -60,6 +60,7 @@ def steady_levels(scores: pl.DataFrame, repairs: pl.DataFrame, margin_c: float) 
             last=day.last(),
             days=pl.len(),
             value=shrunk("value", "weight"),
+            error=(pl.col("variance").fill_null(0).last() / pl.len()).sqrt(),
         )
     )
 
