@@ -39,6 +39,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/sacct.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/sweeps.py
+	$(BIN)/python benchmarks/clusters.py
 
 docs: $(INSTALLED)
 	$(BIN)/python -m coldaisle.tables.dictionary data/README.md

@@ -112,16 +112,15 @@ def updating_asset(
 
 
 def _described(lake: Lake, table: Table, written: int) -> Result:
-    newest = lake.scan(table, lake.days(table)[-1:] if table.daily else None)
-    return dg.MaterializeResult(
-        asset_key=table.name,
-        data_version=dg.DataVersion(lake.fingerprint(table) or "none"),
-        metadata={
-            "dagster/row_count": lake.count(table),
-            "files_written": written,
-            "preview": dg.MetadataValue.md(as_markdown(newest.head(5).collect())),
-        },
-    )
+    metadata: dict[str, int | dg.MarkdownMetadataValue] = {
+        "dagster/row_count": lake.count(table),
+        "files_written": written,
+    }
+    if written:
+        newest = lake.scan(table, lake.days(table)[-1:] if table.daily else None)
+        metadata["preview"] = dg.MetadataValue.md(as_markdown(newest.head(5).collect()))
+    version = dg.DataVersion(lake.fingerprint(table) or "none")
+    return dg.MaterializeResult(asset_key=table.name, data_version=version, metadata=metadata)
 
 
 def _stamp(tables: Sequence[Table], version: int, *inputs: object) -> str:

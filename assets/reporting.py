@@ -51,6 +51,7 @@ def _update_findings(run: Run) -> int:
         checks.name_pattern(nodes),
         checks.unknown_noted_nodes(lake.read(NOTES), nodes),
         sensors.stuck_sensors(days),
+        sensors.slow_fans(days),
         sensors.gaps(days, nodes),
         job_checks.cpu_overuse(jobs),
         job_checks.without_end(jobs),

@@ -16,6 +16,7 @@ def week(tmp_path_factory):
     """The cooling fails on 8 March at 14:00 local time."""
     folder = tmp_path_factory.mktemp("week")
     simulate(folder, nodes=40, days=7, gzip=False)
+    (folder / "raw" / "sweeps.csv").unlink()
     jobs = folder / "raw" / "sacct.psv"
     jobs.write_text(re.sub(r"(?m)(\|(user\d+)\|.*\|)\w+$", r"\1\2_run", jobs.read_text()))
     build(folder, folder / "raw", timezone=TIMEZONE, report=True)
@@ -47,6 +48,16 @@ def test_an_incident_has_its_onset_nodes_and_jobs(week):
     assert "Room sensors" in (folder / "index.html").read_text()
     quiet = report(week, "--from", "2025-03-06T02:00", "--to", "2025-03-06T03:00")
     assert "No inlet rose" in (quiet / "index.html").read_text()
+
+
+def test_what_could_not_be_seen_is_not_called_well(tmp_path):
+    rows = (f"2025-03-03T{h:02}:00Z,n{n},300,{60 + 30 * n}\n" for h in range(24) for n in (0, 1))
+    (tmp_path / "t.csv").write_text("time,node,power_w,cpu_c\n" + "".join(rows))
+    build(tmp_path / "site", tmp_path / "t.csv")
+    folder = report(tmp_path / "site", "--from", "2025-03-03T00:00", "--to", "2025-03-03T06:00")
+    assert "No node could be judged" in (folder / "summary.md").read_text()
+    assert "Onset" not in (folder / "summary.md").read_text()
+    assert "There are no inlet readings" in (folder / "index.html").read_text()
 
 
 def test_a_month_adds_up_to_the_ledger(week):

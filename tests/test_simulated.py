@@ -10,6 +10,7 @@ from tests.support import build, read
 
 def site_and_truth(folder, **options):
     simulate(folder, gzip=False, every_min=15, **options)
+    (folder / "raw" / "sweeps.csv").unlink()
     site = build(folder / "site", folder / "raw", timezone=TIMEZONE)
     dates = {"since": pl.Date, "repaired": pl.Date}
     return site, pl.read_csv(folder / "truth" / "nodes.csv", schema_overrides=dates)

@@ -29,6 +29,7 @@ FILES = {
     f"{ZONE}/energy_uj": 262_000_000_000,
     f"{ZONE}/max_energy_range_uj": 262_143_328_850,
     f"{ZONE}/constraint_0_power_limit_uw": 150_000_000,
+    f"{ZONE}/constraint_0_max_power_uw": 200_000_000,
     f"{ZONE}/enabled": 0,
     f"{ZONE}:0/name": "core",
     f"{ZONE}:0/energy_uj": 0,
@@ -74,7 +75,7 @@ def test_a_threaded_program_is_swept_resumed_and_labelled_as_an_estimate(sysfs):
     for run in found.to_dicts():
         busy = next(c["value"] for c in run["counters"] if c["name"] == "busy_cores")
         assert busy > 0
-        assert run["energy_j"] >= 0.999 * run["time_s"] * (90 + 6 * busy)
+        assert run["energy_j"] == pytest.approx(run["time_s"] * (90 + 6 * busy), rel=1e-5)
 
 
 def test_rapl_sums_packages_and_memory_across_a_wrap(sysfs):
@@ -99,10 +100,19 @@ def test_a_named_command_gives_energy_or_power(sysfs):
         "-c",
         "echo 47 > joules",
     )
-    coldaisle("sweep", "--threads", "1", "--power-command", "echo 200", "--", "sleep", "0.1")
+    coldaisle(
+        "sweep",
+        "--threads",
+        "1",
+        "--power-command",
+        "sh -c 'sleep 0.2; echo 200'",
+        "--",
+        "sleep",
+        "0.1",
+    )
     counted, sampled = runs(sysfs).to_dicts()
     assert counted["energy_j"] == 42
-    assert sampled["energy_j"] >= 200 * sampled["time_s"]
+    assert sampled["energy_j"] == pytest.approx(200 * sampled["time_s"], rel=1e-5)
 
 
 def test_an_adaptive_sweep_stops_early_at_the_best_setting(sysfs):
@@ -165,6 +175,7 @@ def test_they_are_restored_on_a_signal_or_at_the_next_start(sysfs, stop):
     ("options", "message"),
     [
         (["--freq-mhz", "2000,5000"], "runs at 800 to 3000 MHz"),
+        (["--power-cap-w", "900"], "takes at most 200 W"),
         (["--threads", "4-2"], "not a count or a range"),
         (["--power-cap-w", "80", *MODEL], "knows nothing of clocks"),
         (["--app", "=SUM(A1)"], "cannot name"),
@@ -175,6 +186,11 @@ def test_they_are_restored_on_a_signal_or_at_the_next_start(sysfs, stop):
 def test_a_wrong_call_is_refused_before_anything_runs(sysfs, options, message):
     assert message in coldaisle("sweep", *options, "--", "touch", "ran", code=2).err
     assert not (sysfs / "ran").exists()
+
+
+def test_one_application_is_not_measured_by_two_meters():
+    coldaisle("sweep", "--threads", "1", "--power-command", "echo 1", "--", "true")
+    assert "cannot be compared" in coldaisle("sweep", *MODEL, "--", "true", code=2).err
 
 
 def test_without_rapl_the_other_sources_are_named(monkeypatch):

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from coldaisle.quality.sensors import slow_fans
 from coldaisle.tables import JOB_DAYS
 from tests.fleets import BUSY, DAY, NAMES, NODE, ONE_TYPE, analyse, march, readings
 from tests.support import rows_of
@@ -83,12 +84,16 @@ def test_a_fault_gets_its_cause_and_evidence(fault, cause, extent, figure):
 
 @pytest.mark.parametrize(
     ("warm", "extent"),
-    [(NAMES[:10], "rack"), (NAMES[7:10], None), (NAMES[1:4], "neighbours")],
+    [
+        (NAMES[:10], "rack"),
+        (NAMES[7:10], "rack_top"),
+        (NAMES[5:10], "rack_top"),
+        (NAMES[1:4], "neighbours"),
+    ],
 )
 def test_warm_inlets_that_share_a_place(warm, extent):
     found = analyse(days=3, inlet=7 * NODE.is_in(warm))
-    assert [node for node, *_ in diagnoses(found)] == warm
-    assert diagnoses(found)[-1][1:] == ("warm_inlet", extent or "rack_top")
+    assert diagnoses(found) == [(node, "warm_inlet", extent) for node in warm]
 
 
 def test_an_inlet_that_nothing_follows_is_a_suspect_sensor():
@@ -105,6 +110,12 @@ def test_a_place_in_the_chassis(named):
     found = analyse(days=3, heat=14 * BUSY * (number % 4 == 2), nodes=nodes)
     assert diagnoses(found) == [(node, "chassis_position", None) for node in NAMES[2::4]]
     assert ("bay 3" if named else "slot 3 of every 4") in found.hotspots["evidence"][0]
+
+
+def test_a_stopped_fan_is_a_finding_before_the_node_is_hot():
+    found = analyse(days=1, fan=1 - N05)
+    assert found.hotspots.is_empty()
+    assert slow_fans(found.node_days)["subject", "value"].rows() == [("n05", 0)]
 
 
 def test_too_few_sensors_give_no_cause():

@@ -14,6 +14,8 @@ from .surfaces import SETTING, Surfaces
 
 # Each further profiling setting costs a contest of predictors.
 _MOST_DEFAULTS = 3
+# A prediction that may be off by more than this, as a logarithm, is not worth showing.
+VAGUE = 0.7
 
 
 @dataclass(frozen=True)
@@ -71,29 +73,27 @@ class Adviser:
 def advice(adviser: Adviser, tolerance: float) -> pl.DataFrame:
     """Two rows per application. It is `done` when more trials may gain less than `tolerance`."""
     surfaces = adviser.surfaces
-    rows = [
-        {"app": app, "role": role}
-        | surfaces.settings.row(at, named=True)
-        | {
-            "time_s": np.exp(found.logs[at, 0]),
-            "energy_j": np.exp(found.logs[at, 1]),
-            "edp_js": np.exp(found.logs[at].sum()),
-            "basis": basis(runs, at),
-            "trials": (runs > 0).sum(),
-            "error_pct": 100 * found.error,
-            "done": found.error <= tolerance,
-        }
-        for app, runs, found in zip(surfaces.apps, surfaces.runs, adviser.profiles(), strict=True)
-        for role, at in (("best", found.best), ("next", found.next))
-    ]
+    rows = []
+    for app, found in enumerate(adviser.profiles()):
+        for role, at in (("best", found.best), ("next", found.next)):
+            blind = role == "next" and found.spread[at] > VAGUE
+            time, energy = np.exp(found.logs[at]) * (np.nan if blind else 1)
+            rows.append(
+                {"app": surfaces.apps[app], "role": role}
+                | surfaces.settings.row(at, named=True)
+                | {
+                    "time_s": time,
+                    "energy_j": energy,
+                    "edp_js": time * energy,
+                    "basis": surfaces.basis(app, at),
+                    "trials": np.count_nonzero(surfaces.runs[app]),
+                    "error_pct": 100 * found.error,
+                    "done": found.error <= tolerance,
+                }
+            )
     table = pl.DataFrame(rows, schema_overrides=surfaces.settings.schema, infer_schema_length=None)
-    figures = pl.col("time_s", "energy_j", "edp_js", "error_pct").round_sig_figs(10)
+    figures = pl.col("time_s", "energy_j", "edp_js", "error_pct").fill_nan(None).round_sig_figs(10)
     return table.with_columns(figures).drop(name for name in SETTING if not table[name].count())
-
-
-def basis(runs: np.ndarray, at: int) -> str:
-    """A lone run was compared with nothing, so it stands only as the default."""
-    return "predicted" if not runs[at] else "measured" if (runs > 0).sum() > 1 else "default"
 
 
 def _shapes(logs: np.ndarray) -> np.ndarray:

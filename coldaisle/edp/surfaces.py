@@ -18,6 +18,7 @@ class Surfaces:
     """`logs` is applications by settings by time and energy, and NaN where nothing was run.
 
     `counters` is laid out alike. Repeats give their geometric mean, and `runs` counts them.
+    `estimated` marks energy that came from a model.
     """
 
     apps: np.ndarray
@@ -26,6 +27,7 @@ class Surfaces:
     logs: np.ndarray
     counters: np.ndarray
     runs: np.ndarray
+    estimated: np.ndarray
 
     @classmethod
     def of(cls, sweeps: pl.DataFrame, more: pl.DataFrame = NO_SETTINGS) -> Self:
@@ -36,7 +38,9 @@ class Surfaces:
             settings.with_row_index("s"), SETTING, nulls_equal=True
         )
         results = rows.group_by("a", "s").agg(
-            pl.col("time_s", "energy_j").log().mean().round(12), runs=pl.len()
+            pl.col("time_s", "energy_j").log().mean().round(12),
+            runs=pl.len(),
+            estimated=(pl.col("energy_method") == "estimate").any(),
         )
         counted = (
             rows.select("a", "s", "counters")
@@ -51,15 +55,30 @@ class Surfaces:
         counters = np.full((*shape, counted["c"].n_unique()), np.nan)
         at = (results["a"].to_numpy(), results["s"].to_numpy())
         logs[at], runs[at] = results["time_s", "energy_j"].to_numpy(), results["runs"].to_numpy()
+        estimated = np.zeros(shape, bool)
+        estimated[at] = results["estimated"].to_numpy()
         counters[tuple(counted[axis].to_numpy() for axis in "asc")] = counted["value"].to_numpy()
         return cls(
-            apps["app"].to_numpy(), apps["family"].to_numpy(), settings, logs, counters, runs
+            apps["app"].to_numpy(),
+            apps["family"].to_numpy(),
+            settings,
+            logs,
+            counters,
+            runs,
+            estimated,
         )
 
     def only(self, which: np.ndarray) -> Self:
         """Those applications, by mask or by index."""
-        arrays = ("apps", "families", "logs", "counters", "runs")
+        arrays = ("apps", "families", "logs", "counters", "runs", "estimated")
         return replace(self, **{name: getattr(self, name)[which] for name in arrays})
+
+    def basis(self, app: int, setting: int) -> str:
+        """A lone run was compared with nothing, so it stands only as the default."""
+        if self.runs[app, setting] and np.count_nonzero(self.runs[app]) == 1:
+            return "default"
+        measured = self.runs[app, setting] and not self.estimated[app, setting]
+        return "measured" if measured else "predicted"
 
     def profiles(self, setting: int) -> np.ndarray:
         """What one run there says of each application: its power, and its counters."""

@@ -7,12 +7,9 @@ from coldaisle.errors import UsageError
 from coldaisle.settings import Edp
 from coldaisle.tables import EDP_ESTIMATES, SWEEP_REGRETS
 
-from .advice import Adviser, basis
+from .advice import VAGUE, Adviser
 from .predictors import PREDICTORS, Teachers, winner
-from .surfaces import SETTING, Surfaces
-
-# A prediction that may be off by more than this, as a logarithm, is not kept as a fallback.
-_VAGUE = 0.7
+from .surfaces import Surfaces
 
 
 def from_sweeps(sweeps: pl.DataFrame, settings: Edp) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -28,29 +25,24 @@ def from_sweeps(sweeps: pl.DataFrame, settings: Edp) -> tuple[pl.DataFrame, pl.D
     adviser = Adviser(
         surfaces, surfaces.default(settings.default_node_type), names=tuple(PREDICTORS)
     )
-    estimated = (
-        sweeps.filter(energy_method="estimate").select("app", *SETTING, guessed=True).unique()
-    )
-    estimates = _estimates(adviser).join(estimated, ["app", *SETTING], "left", nulls_equal=True)
-    honest = pl.when("guessed", basis="measured").then(pl.lit("predicted")).otherwise("basis")
-    return EDP_ESTIMATES.conform(estimates.with_columns(basis=honest)), _regrets(adviser)
+    return EDP_ESTIMATES.conform(_estimates(adviser)), _regrets(adviser)
 
 
 def _estimates(adviser: Adviser) -> pl.DataFrame:
     surfaces, rows = adviser.surfaces, []
-    for app, runs, found in zip(surfaces.apps, surfaces.runs, adviser.profiles(), strict=True):
-        cost = found.logs.sum(axis=1)
+    for app, found in enumerate(adviser.profiles()):
+        runs, cost = surfaces.runs[app], found.logs.sum(axis=1)
         # No prediction may outrank the choice, and none is offered beside a measured choice.
-        fallback = (cost > cost[found.best]) & (found.spread < _VAGUE) & (not runs[found.best])
+        fallback = (cost > cost[found.best]) & (found.spread < VAGUE) & (not runs[found.best])
         kept = np.flatnonzero((runs > 0) | fallback | (np.arange(len(runs)) == found.best))
         time, energy = (pl.Series(np.exp(logs)).round_sig_figs(10) for logs in found.logs[kept].T)
         rows.append(
             surfaces.settings[kept].with_columns(
-                app=pl.lit(app),
+                app=pl.lit(surfaces.apps[app]),
                 time_s=time,
                 energy_j=energy,
                 edp_js=time * energy,
-                basis=pl.Series([basis(runs, at) for at in kept.tolist()]),
+                basis=pl.Series([surfaces.basis(app, at) for at in kept.tolist()]),
             )
         )
     return pl.concat(rows)

@@ -7,7 +7,7 @@ import json
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from coldaisle.errors import ColdaisleError, UsageError
@@ -38,6 +38,10 @@ def power_cap(watts: float) -> Writes:
     packages = sysfs.rapl_zones("package")
     if not packages:
         raise UsageError("This machine has no RAPL, so its power cannot be capped.")
+    for limit in (zone / "constraint_0_max_power_uw" for zone in packages):
+        with suppress(OSError):
+            if 0 < (most := sysfs.number(limit) / 1e6) < watts:
+                raise UsageError(f"{limit.parent} takes at most {most:g} W, not {watts:g}.")
     values = {"constraint_0_power_limit_uw": round(watts * 1e6), "enabled": 1}
     return _permitted([(zone / name, value) for zone in packages for name, value in values.items()])
 

@@ -2,11 +2,10 @@
 
 import math
 import shlex
+import statistics
 import subprocess
-import time
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import ClassVar, Protocol
+from dataclasses import dataclass
+from typing import ClassVar
 
 from coldaisle.errors import ColdaisleError, UsageError
 
@@ -15,83 +14,98 @@ from . import sysfs
 _COMMAND_TIMEOUT_S = 30
 
 
-class Meter(Protocol):
+class Meter:
+    """A run calls `start`, then `poll` every so often, then `joules`."""
+
     method: ClassVar[str]
 
-    def read(self, cpu_s: float) -> float:
-        """Joules since the last reading, in which the program used that much CPU time."""
+    def start(self) -> None:
+        pass
+
+    def poll(self) -> None:
+        pass
+
+    def joules(self, time_s: float, cpu_s: float) -> float:
+        raise NotImplementedError
 
 
-@dataclass
-class Rapl:
-    """The packages and their memory. Read it often: a counter wraps within minutes."""
+class Rapl(Meter):
+    """The packages and their memory. It is polled because a counter wraps within minutes."""
 
-    method: ClassVar[str] = "rapl"
-    _last: dict[Path, int] = field(default_factory=dict)
+    method = "rapl"
 
-    def __post_init__(self) -> None:
+    def __init__(self) -> None:
         mend = "Or give --energy-command, --power-command or --power-model."
         try:
-            zones = sysfs.rapl_zones("package", "dram")
-            self._last = {zone: sysfs.number(zone / "energy_uj") for zone in zones}
+            self.start()
         except PermissionError as error:
             raise UsageError(f"{error.filename} cannot be read. Run as root. {mend}") from None
-        if not zones:
+        if not self._last:
             raise UsageError(f"This machine has no RAPL. Load the module intel_rapl_msr. {mend}")
 
-    def read(self, cpu_s: float) -> float:
-        microjoules = 0
+    def start(self) -> None:
+        zones = sysfs.rapl_zones("package", "dram")
+        self._last = {zone: sysfs.number(zone / "energy_uj") for zone in zones}
+        self._microjoules = 0
+
+    def poll(self) -> None:
         for zone, last in self._last.items():
             self._last[zone] = now = sysfs.number(zone / "energy_uj")
             wrapped = sysfs.number(zone / "max_energy_range_uj") if now < last else 0
-            microjoules += now - last + wrapped
-        return microjoules / 1e6
+            self._microjoules += now - last + wrapped
+
+    def joules(self, time_s: float, cpu_s: float) -> float:
+        self.poll()
+        return self._microjoules / 1e6
 
 
 @dataclass
-class EnergyCommand:
+class EnergyCommand(Meter):
     """A command that prints a rising count of joules."""
 
     command: str
-    method: ClassVar[str] = "command"
-    _last: float = -math.inf
+    method = "command"
 
-    def read(self, cpu_s: float) -> float:
-        last, self._last = self._last, _printed_number(self.command)
-        if self._last < last:
+    def start(self) -> None:
+        self._first = _printed_number(self.command)
+
+    def joules(self, time_s: float, cpu_s: float) -> float:
+        last = _printed_number(self.command)
+        if last < self._first:
             raise ColdaisleError(
-                f"The count from `{self.command}` fell from {last:g} to {self._last:g}. If it"
+                f"The count from `{self.command}` fell from {self._first:g} to {last:g}. If it"
                 " prints watts, give it as --power-command."
             )
-        return self._last - last
+        return last - self._first
 
 
 @dataclass
-class PowerCommand:
-    """A command that prints the watts being drawn."""
+class PowerCommand(Meter):
+    """A command that prints the watts being drawn. However slow it is, only the run is charged."""
 
     command: str
-    method: ClassVar[str] = "command"
-    _last: tuple[float, float] = (0, 0)
+    method = "command"
 
-    def read(self, cpu_s: float) -> float:
-        (then, before), self._last = self._last, (time.monotonic(), _printed_number(self.command))
-        now, watts = self._last
-        return (now - then) * (before + watts) / 2
+    def start(self) -> None:
+        self._watts: list[float] = []
+
+    def poll(self) -> None:
+        self._watts.append(_printed_number(self.command))
+
+    def joules(self, time_s: float, cpu_s: float) -> float:
+        return time_s * statistics.fmean(self._watts or [_printed_number(self.command)])
 
 
 @dataclass
-class PowerModel:
+class PowerModel(Meter):
     """An idle draw, plus so many watts for each busy core. It knows nothing of clocks or caps."""
 
     idle_w: float
     core_w: float
-    method: ClassVar[str] = "estimate"
-    _last: float = 0
+    method = "estimate"
 
-    def read(self, cpu_s: float) -> float:
-        then, self._last = self._last, time.monotonic()
-        return self.idle_w * (self._last - then) + self.core_w * cpu_s
+    def joules(self, time_s: float, cpu_s: float) -> float:
+        return self.idle_w * time_s + self.core_w * cpu_s
 
 
 def _printed_number(command: str) -> float:

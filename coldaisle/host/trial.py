@@ -20,7 +20,7 @@ from coldaisle.errors import ColdaisleError
 
 from .meters import Meter
 
-_POLL_S = 1.0
+_POLL_S = 0.5
 _PERF = ("perf", "stat", "-x", ";", "-e", "instructions,cycles,cache-references,cache-misses")
 _RATIOS = {
     "ipc": ("instructions", "cycles"),
@@ -33,11 +33,11 @@ def run_trial(command: Sequence[str], env: Mapping[str, str], meter: Meter) -> d
     """time_s, energy_j and the counters that work here. The program's output goes to stderr."""
     with tempfile.NamedTemporaryFile() as counts, ThreadPoolExecutor(1) as waiter:
         wrapper = [*_PERF, "-o", counts.name, "--"] if _perf_works() else []
-        meter.read(0)
-        start, joules = time.perf_counter(), 0.0
+        meter.start()
+        start = time.perf_counter()
         child = subprocess.Popen(
             [*wrapper, *command],
-            env={**os.environ, "LC_NUMERIC": "C", **env},
+            env={**os.environ, **env},
             stdin=subprocess.DEVNULL,
             stdout=2,
             start_new_session=True,
@@ -45,14 +45,14 @@ def run_trial(command: Sequence[str], env: Mapping[str, str], meter: Meter) -> d
         ending = waiter.submit(_ended, child)
         try:
             while not wait([ending], _POLL_S).done:
-                joules += meter.read(0)
+                meter.poll()
         finally:
             # Whatever it left running would spoil the next trial.
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
         end, usage = ending.result()
         cpu_s = usage.ru_utime + usage.ru_stime
-        joules += meter.read(cpu_s)
+        joules = meter.joules(end - start, cpu_s)
         counters = perf_ratios(Path(counts.name).read_text())
     if child.returncode:
         raise ColdaisleError(f"`{shlex.join(command)}` ended with status {child.returncode}.")

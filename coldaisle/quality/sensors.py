@@ -1,4 +1,4 @@
-"""Sensors that are stuck, and times when nodes were silent."""
+"""Sensors that are stuck, fans that are slow, and times when nodes were silent."""
 
 from datetime import timedelta
 
@@ -17,6 +17,7 @@ _DRIVERS = {
 }
 _STILL_S = 12 * 3600
 _STILL_STEPS = 12
+_SLOW_FAN = 0.5
 _GAP = timedelta(minutes=30)
 
 
@@ -94,6 +95,18 @@ def stuck_sensors(days: pl.DataFrame) -> pl.DataFrame:
         "value",
     )
     return finding("stuck_sensor", "warning", rows, message=message)
+
+
+def slow_fans(days: pl.DataFrame) -> pl.DataFrame:
+    """The other fans may keep such a node cool, so it need not be a hotspot."""
+    newest = days.drop_nulls("fan_ratio").sort("day").unique("node", keep="last")
+    rows = newest.filter(pl.col("fan_ratio") < _SLOW_FAN).select(subject="node", value="fan_ratio")
+    message = pl.format(
+        "Its slowest fan turns at {}% of its peers' speed. Check the fan, or map a sensor that has"
+        ' none to "ignore".',
+        (100 * pl.col("value")).round().cast(pl.Int64),
+    )
+    return finding("slow_fan", "warning", rows, message=message)
 
 
 def gaps(days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:

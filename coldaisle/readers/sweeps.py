@@ -75,6 +75,14 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
                 f"Runs of {unlike['app'][0]} at one setting differ widely, and are averaged. If"
                 f" they are different settings, name the column one of {', '.join(_KNOBS)}.",
             )
+        if len(
+            mixed := runs.filter(pl.col("energy_method").drop_nulls().n_unique().over("app") > 1)
+        ):
+            reading.warn(
+                "mixed_energy_methods",
+                f"The energy of {mixed['app'][0]} comes from several kinds of meter, which cover"
+                " different parts of a node, and is compared as it is. Keep the runs of one kind.",
+            )
         _warn_of_near_names(runs, reading)
         yield SWEEPS, runs
 

@@ -91,7 +91,7 @@ def _warm_inlet(seen: Evidence) -> Diagnosis | None:
         return Diagnosis(
             "warm_inlet",
             "rack",
-            f"{said}, and its whole rack's is {seen.rack_c:.1f} °C warmer.",
+            f"{said}, and most of its rack's is {seen.rack_c:.1f} °C warmer or more.",
             "Check the rack's supply of cold air: floor tiles, doors and the nearest cooling unit.",
         )
     if seen.top_c >= inlet / 2:

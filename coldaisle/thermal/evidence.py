@@ -19,8 +19,8 @@ _UNDER_LOAD = (
     "extra_power_w",
     "job_extra_w",
 )
-# The share of a rack's height from which a node is near its top.
-_HIGH_UP = 0.75
+# The share of a rack that is near its top.
+_NEAR_TOP = 0.25
 _QUIET_PCT = 50
 
 
@@ -76,27 +76,31 @@ def _surroundings(days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
         "node",
         *rack,
         "slot",
-        high_up=depth <= (1 - _HIGH_UP) * pl.len().over(rack),
+        depth=depth / pl.len().over(rack),
         on_top=depth <= pl.max_horizontal(3, pl.len().over(rack) / 8),
     )
 
-    def typical(values: pl.Expr, *group: str) -> pl.Expr:
-        return pl.when(values.count() >= 3).then(values.median()).over("day", *group)
+    def typical(values: pl.Expr, share: float, *group: str) -> pl.Expr:
+        return (
+            pl.when(values.count() >= 3).then(values.quantile(share, "linear")).over("day", *group)
+        )
 
     near = pl.concat_list(inlet.shift(n).over("day", *rack) for n in (-2, -1, 1, 2))
     second = near.list.sort(descending=True, nulls_last=True).list.get(1)
+    top = pl.max_horizontal(
+        typical(pl.when("on_top").then(inlet), 0.5, *rack), typical(inlet, 0.5, "peers", "slot")
+    )
+    # A warm patch that hangs down from the top is one matter.
+    under_top = (pl.col("depth") <= 0.5) & (pl.col("near_c") >= pl.col("top_c") / 2)
     return (
         days.join(placed, "node", validate="m:1")
         .sort("slot", "node")
+        .with_columns(near_c=pl.when(pl.col("slot").is_not_null()).then(second), top_c=top)
         .select(
             "node",
             "day",
-            near_c=pl.when(pl.col("slot").is_not_null()).then(second),
-            rack_c=typical(inlet, *rack),
-            top_c=pl.when("high_up").then(
-                pl.max_horizontal(
-                    typical(pl.when("on_top").then(inlet), *rack), typical(inlet, "peers", "slot")
-                )
-            ),
+            "near_c",
+            pl.when((pl.col("depth") <= _NEAR_TOP) | under_top).then("top_c"),
+            rack_c=typical(inlet, 0.25, *rack),
         )
     )

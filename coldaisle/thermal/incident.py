@@ -19,13 +19,13 @@ def affected_nodes(
     With no readings from before, a node's cooler steps within the time stand in for them.
     """
     time, inlet, hot = pl.col("time"), pl.col("inlet_c"), pl.col("cpu_c") >= limits.cpu_c
-    during = time + pl.duration(seconds="step_s") > start
+    ends = time + pl.duration(seconds="step_s")
     steps = steps.filter(time.is_between(start - BEFORE, end, "left")).select(
-        "node", "time", "step_s", "inlet_c", "cpu_c", during=during
+        "node", "time", "step_s", "inlet_c", "cpu_c", during=ends > start
     )
     before = steps.group_by("node").agg(
         usual_c=pl.coalesce(inlet.filter(~pl.col("during")).quantile(0.9), inlet.quantile(0.1)),
-        was_hot=hot.filter(~pl.col("during")).any(),
+        was_hot=hot.filter(~pl.col("during")).any() | pl.col("during").all(),
     )
     rise = inlet - pl.col("usual_c")
     risen, climbed = rise > _RISE * margin_c / 3, time.filter(rise >= _RISE * margin_c).min()
@@ -39,8 +39,8 @@ def affected_nodes(
             inlet_max_c=inlet.max(),
             cpu_max_c=pl.max("cpu_c"),
             over_h=(hot * pl.col("step_s")).sum() / 3600,
-            # The last unremarkable step before the rise, since a whole-degree sensor flickers.
-            warm_from=pl.coalesce(time.filter(~risen, time < climbed).max(), time.min()),
+            # After the last unremarkable step, since a whole-degree sensor flickers.
+            warm_from=pl.coalesce(ends.filter(~risen, time < climbed).max(), time.min()),
             hot_from=time.filter(hot).min(),
         )
         .with_columns(warmed=(pl.col("rise_c") >= _RISE * margin_c).fill_null(False))

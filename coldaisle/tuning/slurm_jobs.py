@@ -9,17 +9,20 @@ from coldaisle.errors import UsageError
 from coldaisle.lake.atomic import write_text
 
 
-def write_slurm_job(
-    folder: Path, node_type: str, sweep: Sequence[str], command: Sequence[str]
-) -> Path:
+def write_slurm_jobs(
+    folder: Path, node_types: Sequence[str], sweep: Sequence[str], command: Sequence[str]
+) -> list[Path]:
+    for name in node_types:
+        if not re.fullmatch(r"\w[\w.+-]*", name):
+            raise UsageError(f"--node-type {name!r} must be a Slurm feature's name, such as milan.")
+    return [_write_job(folder, name, sweep, command) for name in node_types]
+
+
+def _write_job(folder: Path, node_type: str, sweep: Sequence[str], command: Sequence[str]) -> Path:
     """`sweep` is the call without its node type, output and command.
 
     Each job has a file of its own, since appends from several nodes can garble one on NFS.
     """
-    if not re.fullmatch(r"\w[\w.+-]*", node_type):
-        raise UsageError(
-            f"--node-type {node_type!r} must be a Slurm feature's name, such as milan."
-        )
     path = folder / f"{node_type}.sbatch"
     own = ["--node-type", node_type, "--output", str(path.absolute().with_suffix(".csv"))]
     options = (

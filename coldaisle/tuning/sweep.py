@@ -9,6 +9,7 @@ import polars as pl
 from coldaisle.edp.advice import Adviser, advice
 from coldaisle.edp.objective import Objective
 from coldaisle.edp.surfaces import SETTING, Surfaces
+from coldaisle.errors import UsageError
 from coldaisle.host import knobs
 from coldaisle.host.meters import Meter
 from coldaisle.host.trial import run_trial
@@ -39,6 +40,12 @@ class Sweep:
         used = {column.name for column in self.settings if column.count()}
         labelled = {"energy_method"} if self.meter.method == "estimate" else set()
         self.log.check({"app", "time_s", "energy_j", *used, *labelled})
+        methods = self.log.runs().filter(app=self.app)["energy_method"].drop_nulls()
+        if others := sorted(set(methods) - {self.meter.method}):
+            raise UsageError(
+                f"{self.log.path} has energy of {self.app} by {others[0]}, which cannot be compared"
+                f" with that by {self.meter.method}. Use the same source, or another --app."
+            )
         for setting in self.settings.iter_rows(named=True):
             _writes(setting)
         with knobs.applied([]):

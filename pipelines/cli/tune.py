@@ -131,7 +131,7 @@ def sweep(
     """Measure a program at many settings into a sweeps file. Run it again to resume."""
     from coldaisle.edp.candidates import grid
     from coldaisle.tuning.log import Log
-    from coldaisle.tuning.slurm_jobs import write_slurm_job
+    from coldaisle.tuning.slurm_jobs import write_slurm_jobs
     from coldaisle.tuning.sweep import Sweep
 
     app, types = (app or Path(command[0]).name).strip(), [name.strip() for name in node_type or ()]
@@ -145,8 +145,7 @@ def sweep(
     if not (types if slurm_jobs else len(types) <= 1):
         raise UsageError("--slurm-jobs needs --node-type, and only it takes more than one.")
     if slurm_jobs:
-        for name in types:
-            print(write_slurm_job(slurm_jobs, name, _call(context), command))
+        print(*write_slurm_jobs(slurm_jobs, types, _call(context), command), sep="\n")
         return
     if not shutil.which(command[0]):
         raise UsageError(f"{command[0]} is not a program that can be run. Give its path.")

@@ -43,6 +43,9 @@ def first_screen(view: View, found: pl.DataFrame) -> Section:
         "changes": changes[:_CHANGES],
         "more_changes": max(len(changes) - _CHANGES, 0),
         "errors": findings.filter(severity="error").head(_ITEMS).to_dicts(),
+        "fans": findings.filter(~pl.col("subject").is_in(found["node"].implode()), kind="slow_fan")[
+            "subject"
+        ].to_list(),
         "silent": findings.filter(kind="gap", severity="warning")["subject"].to_list(),
         "stuck": findings.filter(
             pl.col("last_seen").dt.date() >= (view.as_of or date.max), kind="stuck_sensor"

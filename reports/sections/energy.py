@@ -34,6 +34,7 @@ _INTENSITIES = {
     "unknown": charts.GREY,
 }
 _LARGEST = 20
+_LEAST_KWH = 0.05
 _DAY = timedelta(days=1)
 
 
@@ -140,7 +141,7 @@ def accounts(view: View, month: Period, used: Spent) -> pl.DataFrame:
         .with_columns(
             cost=kwh * pl.lit(cost.price_per_kwh, pl.Float64),
             co2_kg=kwh * pl.lit(cost.co2_g_per_kwh, pl.Float64) / 1000,
-            change=pl.when(pl.col("kwh_before") > 0).then(kwh / pl.col("kwh_before") - 1),
+            change=pl.when(pl.col("kwh_before") >= _LEAST_KWH).then(kwh / pl.col("kwh_before") - 1),
         )
     )
 
@@ -161,4 +162,8 @@ def _lines(used: Spent) -> pl.DataFrame:
         totals(used.jobs, owner).with_columns(by=pl.lit(owner))
         for owner in ("account", "partition")
     )
-    return pl.concat([site, *owners], how="diagonal").select("by", pl.exclude("by"))
+    return (
+        pl.concat([site, *owners], how="diagonal")
+        .select("by", pl.exclude("by"))
+        .with_columns(pl.col("kwh").round(6))
+    )

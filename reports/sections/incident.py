@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from coldaisle.tables import JOBS, NODE_STEPS, NOTES
+from coldaisle.tables import JOBS, NODE_STEPS, NOTES, ROOM_STEPS
 from coldaisle.thermal import incident as analysis
 
 from ..view import Period, View, days_between
@@ -22,6 +22,7 @@ def incident(view: View, period: Period) -> Section:
         pl.col("time") < period.end, pl.col("until") > period.start, kind="incident"
     )
     return {
+        "seen": view.timed(ROOM_STEPS).select(pl.count("inlet_c", "cpu_c")).row(0, named=True),
         "onset": analysis.onset(nodes),
         "nodes": nodes.head(_ROWS).to_dicts(),
         "node_count": len(nodes),

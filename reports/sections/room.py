@@ -57,8 +57,9 @@ def room(view: View, found: pl.DataFrame) -> Section:
         row=pl.col("slot").fill_null(pl.int_range(1, pl.len() + 1).over("rack")),
     )
     positions = thermal.drop_nulls("position").select("peers", "position", "position_c").unique()
+    judged = (pl.col("evidence_h") > 0) | pl.col("inlet_excess_c").is_not_null()
     return {
-        "judged": len(thermal.filter(pl.any_horizontal(pl.col(*_MAPS).is_not_null()))),
+        "judged": len(thermal.filter(judged)),
         "maps": _maps(placed, view.settings.thermal.margin_c),
         "wide": placed["rack"].n_unique() > _RACKS_SIDE_BY_SIDE,
         "heights": _heights(placed),

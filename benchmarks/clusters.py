@@ -1,0 +1,79 @@
+"""The pipeline on public data from Texas Tech's HPCC and CINECA's M100 ExaData."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from scipy.stats import spearmanr
+
+from coldaisle import Site, open_site
+
+COLDAISLE = [sys.executable, "-m", "coldaisle.pipelines.cli"]
+DATA = Path(__file__).parents[2] / "shared" / "data"
+FORECASTS = """
+SELECT count(*) AS submissions, avg(COLUMNS(*)) FROM (
+    SELECT
+        avg(abs(ln(f.edp_js / e.edp_js))) AS log_error,
+        avg(abs(ln(baseline_edp_js / e.edp_js))) AS running_median_log_error,
+        avg((e.edp_js BETWEEN edp_low_js AND edp_high_js)::int) AS within_interval,
+        avg((f.intensity = p.intensity)::int) AS label_right,
+        avg((baseline_intensity = p.intensity)::int) AS last_label_right
+    FROM jobs
+    JOIN job_forecasts f USING (job_id, attempt)
+    JOIN job_energy e USING (job_id, attempt)
+    JOIN job_profiles p USING (job_id, attempt)
+    WHERE submit_time >= '2020-04-26' AND e.edp_js > 0 AND baseline_edp_js IS NOT NULL
+    GROUP BY user_name, submit_time
+)"""
+
+
+def built(folder: Path, *paths: Path) -> Site:
+    for command in (["init", folder, *paths, "--timezone", "UTC"], ["run", "--site", folder]):
+        subprocess.run([*COLDAISLE, *command], check=True, capture_output=True)
+    return open_site(folder)
+
+
+def show(site: Site, sql: str) -> None:
+    for row in site.sql(sql).to_dicts():
+        print("  ", {name: round(v, 3) if isinstance(v, float) else v for name, v in row.items()})
+
+
+def heat_ranking(quanah: Site, scratch: Path) -> None:
+    first_days = scratch / "early.parquet"
+    quanah.sql("SELECT * EXCLUDE day FROM telemetry WHERE day <= '2020-04-25'").write_parquet(
+        first_days
+    )
+    early = built(scratch / "early", first_days, DATA / "quanah" / "nodes.csv").table(
+        "node_thermal"
+    )
+    measured = quanah.sql("""SELECT node, avg(cpu_c) FILTER (day <= '2020-04-25') AS plain_mean,
+        avg(cpu_c) FILTER (day > '2020-04-25' AND power_w >= 280) AS later
+        FROM telemetry GROUP BY node""")
+    both = early.join(measured, "node").drop_nulls(["load_heat_c", "later"])
+    for score in ("load_heat_c", "plain_mean"):
+        print(f"   Spearman of {score}: {spearmanr(both[score], both['later']).statistic:.3f}")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        sites = {}
+        for cluster in ("quanah", "nocona", "marconi100"):
+            print(cluster)
+            sites[cluster] = site = built(Path(name) / cluster, DATA / cluster)
+            show(site, "SELECT sum(metered_kwh) AS kwh FROM energy_ledger")
+            show(site, "SELECT cause, count(*) AS hotspots FROM hotspots GROUP BY ALL ORDER BY ALL")
+            show(site, "FROM model_scores WHERE model LIKE 'heat%'")
+            show(site, "SELECT kind, value FROM findings WHERE kind = 'clock_offset'")
+        print("quanah, from 26 April")
+        show(sites["quanah"], FORECASTS)
+        heat_ranking(sites["quanah"], Path(name))
+        halves = sites["marconi100"].sql("""SELECT avg(inlet_excess_c) FILTER (day < '2021-07-01'),
+            avg(inlet_excess_c) FILTER (day >= '2021-07-01') FROM node_days GROUP BY node""")
+        print(
+            f"marconi100, Spearman of inlet excess: {spearmanr(*halves.drop_nulls()).statistic:.3f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
