@@ -59,7 +59,9 @@ class Profile:
 def profile(prior: Prior, logs: np.ndarray, runs: np.ndarray, objective: Objective) -> Profile:
     """`logs` and `runs` are one application's rows of `Surfaces`, with at least one run."""
     tried = runs > 0
-    expected, spread = _posterior(prior, logs, runs) if not tried.all() else (logs, 0 * logs[:, 0])
+    expected, spread = (
+        _posterior(prior, logs, runs, objective) if not tried.all() else (logs, 0 * logs[:, 0])
+    )
     expected = np.where(tried[:, None], logs, expected)
     spread = np.where(tried, _NOISE / np.sqrt(runs.clip(1)), spread)
 
@@ -83,7 +85,9 @@ def profile(prior: Prior, logs: np.ndarray, runs: np.ndarray, objective: Objecti
     return Profile(expected, spread, best, after, float(np.expm1(min(gain[after], 50))))
 
 
-def _posterior(prior: Prior, logs: np.ndarray, runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _posterior(
+    prior: Prior, logs: np.ndarray, runs: np.ndarray, objective: Objective
+) -> tuple[np.ndarray, np.ndarray]:
     tried = np.flatnonzero(runs)
     unknown = np.isnan(prior.mean[:, 0])
     places, types = _places(prior.settings)
@@ -105,7 +109,7 @@ def _posterior(prior: Prior, logs: np.ndarray, runs: np.ndarray) -> tuple[np.nda
     )
     misses = logs[tried] - mean[tried]
     # Trials that keep turning out as expected narrow the spread, and surprises widen it.
-    surprise = misses.sum(axis=1) - misses.sum(axis=1).mean()
+    surprise = (misses - misses.mean(axis=0)) @ objective.powers
     scale = (surprise @ np.linalg.solve(among, surprise) + _TRUST) / (len(tried) - 1 + _TRUST)
     return mean + weights @ misses, np.sqrt((scale * variance).clip(1e-12))
 
