@@ -139,7 +139,9 @@ def test_slurm_runs_a_sweep_on_the_node_type_that_it_names(slurm, tmp_path):
         "sweep", "--slurm-jobs", tmp_path, "--node-type", "large", *options,
         "--", "sh", "-c", f"echo $SLURMD_NODENAME {{threads}} >> {tmp_path}/ran",
     ).out.strip()  # fmt: skip
-    wait_for_state(output("sbatch", "--parsable", "--output=/dev/null", script), "COMPLETED")
+    subprocess.run(
+        ["sbatch", "--wait", f"--output={tmp_path}/log", script], check=True, timeout=120
+    )
     runs = read(tmp_path / "large.csv")[0]["sweeps"]
     assert runs["app", "node_type", "threads"].rows() == [
         ("it's $HOME", "large", n) for n in (2, 1)
