@@ -13,7 +13,7 @@ from coldaisle.lake.store import Lake
 from coldaisle.settings import Settings
 from coldaisle.tables import JOBS, NODE_DAYS, NODE_THERMAL, NODES, Table
 
-_PROFILE_DAYS = 28
+PROFILE_DAYS = 28
 # Where a user's name may turn up inside other text.
 _FREE_TEXT = ("job_name", "app", "account", "subject", "message", "text")
 
@@ -56,7 +56,7 @@ class View:
     @cached_property
     def profile_days(self) -> list[date]:
         """Those that charts over time show."""
-        return self.days_back(max(_PROFILE_DAYS, self.settings.thermal.lookback_days))
+        return self.days_back(max(PROFILE_DAYS, self.settings.thermal.lookback_days))
 
     @cached_property
     def nodes(self) -> pl.DataFrame:

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-_QUIET_CPU_PCT = 5
+_QUIET_PCT = 5
 # An unallocated node drawing up to this multiple of its type's idle power is idle.
 _IDLE_SPREAD = 1.25
 # Idle power as a share of peak, assumed on a day when no node of the type was seen idle.
@@ -13,47 +13,51 @@ _ASSUMED_GPU_IDLE = 0.2
 
 def with_split(steps: pl.DataFrame, *, accounted: bool) -> pl.DataFrame:
     """Adds the ledger's three parts, and the `base_j` and `work_j` of the node and of its GPUs."""
-    covered, free = pl.col("covered_s"), pl.col("jobs") == 0
-    known = accounted | pl.col("cpu_pct").is_not_null()
-    quiet = pl.max_horizontal("cpu_pct", "gpu_pct") < _QUIET_CPU_PCT
-    parts = {
-        "": (pl.col("energy_j") - pl.col("gpu_j"), free, _ASSUMED_IDLE),
-        "gpu_": (pl.col("gpu_j"), pl.col("gpus_held") == 0, _ASSUMED_GPU_IDLE),
-    }
-    for part, (energy, unheld, assumed) in parts.items():
-        watts, idle_w = energy / covered, pl.col("idle_w")
-        resting = unheld if part else unheld & quiet.fill_null(accounted)
-        levels = _levels(steps.select("node_type", "host", watts=watts, resting=resting), assumed)
-        at_rest = unheld & (watts <= _IDLE_SPREAD * idle_w) & known
-        at_rest |= quiet.fill_null(False) & free & (not part)
-        resting_j = (
-            pl.when(at_rest)
-            .then(energy)
-            .when(accounted)
-            .then(pl.min_horizontal(energy, idle_w * covered))
-        )
-        # A job that was there for seconds cannot have used a whole step's energy.
-        most = (pl.col("peak_w") - idle_w) * pl.min_horizontal(
-            covered, pl.col("stay") * pl.col("step_s")
-        )
-        work = pl.min_horizontal(
-            energy.fill_null(0) - pl.col(f"{part}base_j"), most.clip(0) * ~unheld
-        )
-        steps = (
-            steps.join(
-                levels.rename({"assumed": f"{part}assumed"}),
-                "node_type",
-                validate="m:1",
-                nulls_equal=True,
-            )
-            .with_columns(resting_j.fill_null(0).alias(f"{part}base_j"))
-            .with_columns(work.alias(f"{part}work_j"))
-            .drop("idle_w", "peak_w")
-        )
+    gpu_j, quiet = pl.col("gpu_j"), pl.col("cpu_pct") < _QUIET_PCT
+    nodes = steps.with_columns(
+        joules=pl.col("energy_j") - gpu_j,
+        free=pl.col("jobs") == 0,
+        quiet=quiet,
+        known=accounted | quiet.is_not_null(),
+    )
+    gpus = nodes.with_columns(
+        joules=gpu_j, free=pl.col("gpus_held") == 0, quiet=pl.col("gpu_pct") < _QUIET_PCT
+    )
+    steps = steps.hstack(_split(nodes, _ASSUMED_IDLE, accounted)).hstack(
+        _split(gpus, _ASSUMED_GPU_IDLE, accounted).select(pl.all().name.prefix("gpu_"))
+    )
     base, work = pl.col("base_j") + pl.col("gpu_base_j"), pl.col("work_j") + pl.col("gpu_work_j")
     held = pl.col("base_j") * pl.col("allocated") + pl.col("gpu_base_j") * pl.col("gpus_allocated")
     return steps.with_columns(
         jobs_j=held + work, idle_j=base - held, unattributed_j=pl.col("energy_j") - base - work
+    )
+
+
+def _split(steps: pl.DataFrame, assumed_idle: float, accounted: bool) -> pl.DataFrame:
+    """Each row's `joules` as `base_j` and `work_j`; what is left of them is unattributed."""
+    joules, covered, free, quiet, idle_w = map(
+        pl.col, ("joules", "covered_s", "free", "quiet", "idle_w")
+    )
+    steps = steps.with_columns(watts=joules / covered, resting=free & quiet.fill_null(accounted))
+    near_idle = pl.col("known") & (pl.col("watts") <= _IDLE_SPREAD * idle_w)
+    base = (
+        pl.when(free & (quiet.fill_null(False) | near_idle))
+        .then(joules)
+        .when(accounted)
+        .then(pl.min_horizontal(joules, idle_w * covered))
+        .fill_null(0)
+    )
+    # A job that was there for seconds cannot have used a whole step's energy.
+    most = (pl.col("peak_w") - idle_w) * pl.min_horizontal(
+        covered, pl.col("stay") * pl.col("step_s")
+    )
+    levels = _levels(steps, assumed_idle)
+    return steps.join(
+        levels, "node_type", validate="m:1", nulls_equal=True, maintain_order="left"
+    ).select(
+        "assumed",
+        base_j=base,
+        work_j=pl.min_horizontal(joules.fill_null(0) - base, most.clip(0) * ~free),
     )
 
 

@@ -32,11 +32,11 @@ class Change:
 
 def first_screen(view: View, found: pl.DataFrame) -> Section:
     waiting = found.filter(pl.col("acknowledged_until").is_null())
-    items = _jobs_to_do(waiting)
+    items = _actions(waiting)
     changes = _changes(view, view.as_of - _NEWS) if view.as_of else []
     findings = view.read(FINDINGS)
     return {
-        "todo": items.head(_ITEMS).to_dicts(),
+        "actions": items.head(_ITEMS).to_dicts(),
         "more_nodes": items.slice(_ITEMS)["nodes"].list.len().sum(),
         "acknowledged": len(found) - len(waiting),
         "statuses": dict(found["status"].value_counts().rows()),
@@ -80,7 +80,7 @@ def events(view: View) -> pl.DataFrame:
     return rows.with_columns(story=story).sort("start_time", descending=True)
 
 
-def _jobs_to_do(waiting: pl.DataFrame) -> pl.DataFrame:
+def _actions(waiting: pl.DataFrame) -> pl.DataFrame:
     """Nodes that one action mends are one item. News comes first, then the most degrees in all."""
     shared = (
         pl.when(pl.col("extent").is_in(["rack", "rack_top", "neighbours"]))

@@ -20,7 +20,7 @@ from coldaisle.workload.holdings import holdings_by_day
 from coldaisle.workload.ledger import split_energy
 
 from .. import charts
-from ..view import Period, View, days_between, midnight
+from ..view import PROFILE_DAYS, Period, View, days_between, midnight
 from . import Section
 from .series import by_period, present
 
@@ -78,7 +78,7 @@ def span(view: View) -> tuple[datetime, datetime] | None:
     if days:
         return midnight(days[0]), midnight(days[-1]) + _DAY
     last = view.lake.scan(JOBS).select(pl.col("start_time").dt.date().max()).collect().item()
-    return last and (midnight(last) - 27 * _DAY, midnight(last) + _DAY)
+    return last and (midnight(last) - (PROFILE_DAYS - 1) * _DAY, midnight(last) + _DAY)
 
 
 def energy(used: Spent) -> Section | None:
