@@ -36,7 +36,7 @@ FIELDS = [name for name in [*slurm2sql.COLUMNS, *slurm2sql.COLUMNS_EXTRA] if nam
 
 def write_dump(path: Path, lines: int) -> None:
     rng, days = np.random.default_rng(0), 110
-    fleet = make_fleet(434, days, 0, rng)
+    fleet = make_fleet(434, days, 0, (), rng)
     text = sacct_text(make_jobs(fleet, days, rng), fleet, days)
     rows = pl.read_csv(io.StringIO(text), separator="|", infer_schema=False, n_rows=LINES)
     rows = rows.with_columns(
