@@ -1,6 +1,6 @@
 """Dagster assets and checks. Each reads tables, calls the library and writes tables."""
 
-from . import daily, inputs, placement, prediction, reporting, thermal, workload
+from . import daily, inputs, placement, prediction, replay, reporting, thermal, workload
 
 # Each comes after those that it reads.
 ASSETS = (
@@ -13,6 +13,8 @@ ASSETS = (
     thermal.heat,
     prediction.sweep_models,
     prediction.history_models,
+    replay.load_models,
+    replay.replay,
     prediction.scores,
     placement.placement_tables,
     placement.exports,

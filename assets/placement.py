@@ -3,11 +3,13 @@
 import dagster as dg
 import polars as pl
 
-from coldaisle.lake.exports import exported, publish_exports
+from coldaisle.lake.exports import exported, publish_exports, table_files
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.store import Lake
+from coldaisle.placement import guide
 from coldaisle.placement.applications import placement
 from coldaisle.placement.checks import faults
+from coldaisle.placement.fitting import Fitted, make_guide
 from coldaisle.placement.node_order import node_placement
 from coldaisle.settings import Settings
 from coldaisle.tables import (
@@ -20,6 +22,7 @@ from coldaisle.tables import (
     NODE_THERMAL,
     NODES,
     PLACEMENT,
+    TABLES,
     USER_PROFILES,
 )
 
@@ -27,6 +30,8 @@ from .incremental import Frames, Result, table_asset
 from .run import Run
 
 _EXPORTED = (PLACEMENT, NODE_PLACEMENT, USER_PROFILES, APP_PROFILES)
+_FITTED = [TABLES[name] for name in Fitted._fields]
+_EXPORTS_VERSION = 1
 
 
 @table_asset(
@@ -55,13 +60,16 @@ def placement_is_sound(site: dg.ResourceParam[Run]) -> dg.AssetCheckResult:
 
 
 # The ledger is a dependency so that its check guards the exports too.
-@dg.asset(deps=[table.name for table in (*_EXPORTED, ENERGY_LEDGER)], group_name="outputs")
+@dg.asset(deps=[table.name for table in (PLACEMENT, *_FITTED, ENERGY_LEDGER)], group_name="outputs")
 def exports(site: dg.ResourceParam[Run]) -> Result:
-    """The placement tables and the profiles as Parquet, CSV and JSON, switched as one set."""
-    link = site.folder.exports
-    stamp = fingerprint([site.lake.fingerprint(table) for table in _EXPORTED])
+    """The placement tables, the profiles and the guide of `place`, switched as one set."""
+    link, lake, settings = site.folder.exports, site.lake, site.settings
+    tables = [lake.fingerprint(table) for table in (PLACEMENT, *_FITTED)]
+    stamp = fingerprint(_EXPORTS_VERSION, tables, settings.limits, settings.placement)
     if exported(link) != stamp:
-        publish_exports(link, stamp, {table.name: site.lake.read(table) for table in _EXPORTED})
+        files = table_files({table.name: lake.read(table) for table in _EXPORTED})
+        files[guide.FILE] = make_guide(Fitted(*map(lake.read, _FITTED)), settings).dump()
+        publish_exports(link, stamp, files)
     return dg.MaterializeResult(
         data_version=dg.DataVersion(stamp), metadata={"path": dg.MetadataValue.path(link)}
     )

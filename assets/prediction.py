@@ -19,11 +19,14 @@ from coldaisle.tables import (
     JOB_PROFILES,
     JOBS,
     MODEL_SCORES,
+    POWER_MODELS,
     SHARING_SLOWDOWN,
     SWEEP_REGRETS,
     SWEEPS,
+    WHATIF_SCORES,
 )
 from coldaisle.thermal.model import heat_scores
+from coldaisle.workload.power import power_scores
 
 from .incremental import Frames, table_asset
 
@@ -62,13 +65,15 @@ def history_models(lake: Lake, settings: Settings) -> Frames:
 
 @table_asset(
     MODEL_SCORES,
-    reads=[HEAT_MODELS, SWEEP_REGRETS, JOB_FORECASTS, *_OUTCOMES],
+    reads=[HEAT_MODELS, POWER_MODELS, WHATIF_SCORES, SWEEP_REGRETS, JOB_FORECASTS, *_OUTCOMES],
     version=1,
     group="prediction",
 )
 def scores(lake: Lake, settings: Settings) -> Frames:
     rows = [
         heat_scores(lake.read(HEAT_MODELS)),
+        power_scores(lake.read(POWER_MODELS)),
+        lake.read(WHATIF_SCORES),
         sweep_scores(lake.read(SWEEP_REGRETS)),
         history_scores(lake.read(JOB_FORECASTS), outcomes(*map(lake.read, _OUTCOMES))),
     ]

@@ -3,7 +3,26 @@
 The Python interface is what `__all__` lists. Every other module is internal.
 """
 
-from coldaisle.errors import ColdaisleError
-from coldaisle.site import Site, open_site
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["ColdaisleError", "Site", "open_site"]
+from coldaisle.errors import ColdaisleError
+
+if TYPE_CHECKING:
+    from coldaisle.placing import Decision, place
+    from coldaisle.site import Site, open_site
+
+__all__ = ["ColdaisleError", "Decision", "Site", "open_site", "place"]
+# Imported on first use, so that `place` does not wait for Polars.
+_MODULES = {"Decision": "placing", "place": "placing", "Site": "site", "open_site": "site"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'coldaisle' has no attribute {name!r}")
+    globals()[name] = found = getattr(import_module(f"coldaisle.{_MODULES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

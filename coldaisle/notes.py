@@ -11,8 +11,8 @@ import polars as pl
 from pydantic import BeforeValidator, model_validator
 
 from coldaisle.errors import UsageError
+from coldaisle.hostlist import expand
 from coldaisle.lake.atomic import locked, write_text
-from coldaisle.readers.hostlists import expand
 from coldaisle.readers.node_names import bare
 from coldaisle.settings import FORMAT_VERSION, Section, load_toml
 from coldaisle.tables import NOTES

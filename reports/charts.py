@@ -136,6 +136,21 @@ def bars(title: str, unit: str, colours: Mapping[str, str], height: int, axis: s
     return _spec(chart, title, height)
 
 
+def ranges(unit: str, colours: Mapping[str, str], height: int) -> Spec:
+    """Takes rows of name, series, value, low and high, and draws them from the top down."""
+    rows = alt.Chart(_ROWS).encode(
+        y=alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=260)),
+        color=_colours("series", colours),
+        tooltip=["name:N", "value:Q", "low:Q", "high:Q"],
+    )
+    layers = (
+        alt.Chart(_ROWS).mark_rule(color=GREY).encode(x=alt.datum(0)),
+        rows.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=unit), x2="high:Q"),
+        rows.mark_circle(size=70, opacity=1).encode(x=alt.X("value:Q", title=unit)),
+    )
+    return _spec(alt.layer(*layers), "", height)
+
+
 def scatter(title: str, across: str, up: str, colours: Mapping[str, str]) -> Spec:
     """Takes rows of x, y and series; peers of x, low, y, high and series; and rules at heights."""
     x = alt.X("x:Q", title=across, scale=alt.Scale(zero=False))

@@ -15,7 +15,7 @@ from .vega import vega_script
 from .view import Period, View
 
 # Raise this when a report would differ for the same tables.
-_VERSION = 1
+_VERSION = 2
 TABLES_SHOWN = [table for table in TABLES.values() if table not in (TELEMETRY, BAD_READINGS)]
 
 

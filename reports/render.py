@@ -17,6 +17,7 @@ from .sections import attention, energy, figures, hotspots, room, workload
 from .sections.applications import applications
 from .sections.incident import incident
 from .sections.node_pages import node_pages
+from .sections.whatif import whatif
 from .vega import SCRIPT
 from .view import View
 
@@ -50,6 +51,7 @@ def render(view: View, stamp: str, vega: str) -> dict[str, str]:
         "energy_figures": figures.energy_figures(view),
         "users": used and energy.largest(view, used),
         "placement": None if period else workload.placement(view),
+        "whatif": None if period else whatif(view),
         "findings": workload.findings(view),
     }
     files = {

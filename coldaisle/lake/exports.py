@@ -1,5 +1,6 @@
 """The exports: a folder of files that is switched as a set, by one symlink."""
 
+import io
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,17 +12,26 @@ from coldaisle.tables.text import as_csv, as_json
 from .atomic import sync
 
 
-def publish_exports(link: Path, stamp: str, tables: Mapping[str, pl.DataFrame]) -> None:
-    """Write each table as Parquet, CSV and JSON, then point `link` at the new set."""
+def table_files(tables: Mapping[str, pl.DataFrame]) -> dict[str, bytes]:
+    """Each table as Parquet, CSV and JSON."""
+    files = {}
+    for name, rows in tables.items():
+        rows.write_parquet(parquet := io.BytesIO())
+        files[f"{name}.parquet"] = parquet.getvalue()
+        files[f"{name}.csv"] = as_csv(rows).encode()
+        files[f"{name}.json"] = as_json(rows).encode()
+    return files
+
+
+def publish_exports(link: Path, stamp: str, files: Mapping[str, bytes]) -> None:
+    """Write the files, then point `link` at the new set."""
     sets = link.with_name(f".{link.name}")
     folder = sets / stamp
     shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    for name, rows in tables.items():
-        rows.write_parquet(folder / f"{name}.parquet")
-        (folder / f"{name}.csv").write_text(as_csv(rows), "utf-8")
-        (folder / f"{name}.json").write_text(as_json(rows), "utf-8")
-    for path in (*folder.iterdir(), folder):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    for path in (*folder.rglob("*"), folder):
         sync(path)
 
     previous = link.resolve()

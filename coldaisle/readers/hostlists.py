@@ -1,8 +1,9 @@
-"""Slurm's host lists, such as `d09n[01-02,07],login1`."""
+"""Whole columns of Slurm's host lists, such as `d09n[01-02,07],login1`."""
 
 import polars as pl
 
 from coldaisle.errors import ReadError
+from coldaisle.hostlist import ITEM, NAME
 
 from . import limits
 
@@ -10,14 +11,6 @@ BAD_HOST_LIST = (
     f"the node list is malformed, or names over {limits.HOSTS_PER_JOB:,} hosts, the limit"
 )
 _NONE = ["none assigned", "none", "(null)", "n/a", "[]"]
-_SPAN = r"[0-9]{1,12}(?:-[0-9]{1,12})?"
-_PLAIN = r"""[^\[\],;|\s'"(){}=]"""
-_NAME = rf"(?:{_PLAIN}+|{_PLAIN}*(?:\[{_SPAN}(?:,{_SPAN})*\]{_PLAIN}*){{1,8}})"
-
-
-def expand(hostlist: str) -> list[str] | None:
-    hosts: list[str] | None = expand_column(pl.Series([hostlist])).to_list()[0]
-    return hosts
 
 
 def expand_column(hostlists: pl.Series) -> pl.Series:
@@ -32,13 +25,9 @@ def expand_column(hostlists: pl.Series) -> pl.Series:
         text=pl.when(text.str.to_lowercase().is_in(_NONE)).then(pl.lit("")).otherwise(bare)
     )
     lists = lists.with_row_index("list").with_columns(
-        valid=text.str.contains(rf"^(?:{_NAME}(?:[,;|\s]+{_NAME})*,?)?$")
+        valid=text.str.contains(rf"^(?:{NAME}(?:[,;|\s]+{NAME})*,?)?$")
     )
-    names = (
-        lists.filter("valid")
-        .select("list", name=text.str.extract_all(r"(?:\[[^\]]*\]|[^,;|\s])+"))
-        .explode("name")
-    )
+    names = lists.filter("valid").select("list", name=text.str.extract_all(ITEM)).explode("name")
     refused = pl.Series(dtype=pl.UInt32)
     while names["name"].str.contains("[", literal=True).any():
         names, too_large = _one_bracket_less(names)

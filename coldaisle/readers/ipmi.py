@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import polars as pl
 
+from coldaisle.hostlist import expand
+
 from .files import Document
-from .hostlists import expand
 from .long_rows import buffered_rows
 from .origin import node_of, time_of
 from .reading import Reading, Rows, Sample

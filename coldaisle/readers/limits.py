@@ -1,8 +1,10 @@
 """Limits far above real use. Input beyond them is refused before it can exhaust the machine."""
 
+from coldaisle.hostlist import MOST_HOSTS
+
 LINE_BYTES = 16 * 2**20
 COLUMNS = 100_000
-HOSTS_PER_JOB = 200_000
+HOSTS_PER_JOB = MOST_HOSTS
 HOSTS_PER_BATCH = 50_000_000
 JSON_DEPTH = 500
 JSON_BYTES = 2 * 2**30

@@ -1,6 +1,6 @@
 """Every table, declared once."""
 
-from . import grids, heat, inputs, results
+from . import grids, heat, inputs, replays, results
 from .grids import (
     NODE_DAYS as NODE_DAYS,
     NODE_STEPS as NODE_STEPS,
@@ -35,6 +35,15 @@ from .inputs import (
     TELEMETRY as TELEMETRY,
     UNFINISHED as UNFINISHED,
 )
+from .replays import (
+    NODE_PARTITIONS as NODE_PARTITIONS,
+    POWER_MODELS as POWER_MODELS,
+    USUAL_LOADS as USUAL_LOADS,
+    WHATIF as WHATIF,
+    WHATIF_CHECK as WHATIF_CHECK,
+    WHATIF_INTERVALS as WHATIF_INTERVALS,
+    WHATIF_SCORES as WHATIF_SCORES,
+)
 from .results import (
     APP_COMPARISONS as APP_COMPARISONS,
     APP_FORECASTS as APP_FORECASTS,
@@ -61,7 +70,7 @@ from .schema import (
 
 TABLES = {
     table.name: table
-    for module in (inputs, grids, heat, results)
+    for module in (inputs, grids, heat, results, replays)
     for table in vars(module).values()
     if isinstance(table, Table)
 }

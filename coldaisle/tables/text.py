@@ -8,6 +8,8 @@ from decimal import Decimal
 import polars as pl
 import polars.selectors as cs
 
+from coldaisle.quoting import FORMULA
+
 
 def as_json(rows: pl.DataFrame) -> str:
     """One array of objects, with times in ISO 8601."""
@@ -17,9 +19,8 @@ def as_json(rows: pl.DataFrame) -> str:
 
 def as_csv(rows: pl.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    formula = r"^(\s*[=+\-@]|[\t\r])"
-    cells = flattened(rows).with_columns(cs.string().str.replace(formula, "'${1}"))
-    names = pl.Series(rows.columns).str.replace(formula, "'${1}")
+    cells = flattened(rows).with_columns(cs.string().str.replace(FORMULA, "'${1}"))
+    names = pl.Series(rows.columns).str.replace(FORMULA, "'${1}")
     return cells.rename(dict(zip(rows.columns, names, strict=True))).write_csv()
 
 

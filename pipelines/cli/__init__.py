@@ -4,35 +4,44 @@ import atexit
 import gc
 import io
 import sys
+from importlib import import_module
 
 import typer
 
 from coldaisle.errors import ColdaisleError, UsageError
 
-from . import look, operate, setup, tune, write
-from .output import say
+from .plain import say
 
-app = typer.Typer(
-    help="Hotspots, energy accounting and placement tables from an HPC cluster's own logs.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    setup.demo,
-    setup.init,
-    operate.run,
-    write.report,
-    write.note,
-    look.query,
-    look.status,
-    look.inspect,
-    operate.serve,
-    tune.advise,
-    tune.sweep,
-):
-    app.command()(command)
+# Each command's module. Only that of the one called is imported, so `place` starts fast.
+_COMMANDS = {
+    "demo": "setup",
+    "init": "setup",
+    "run": "operate",
+    "report": "write",
+    "note": "write",
+    "query": "look",
+    "status": "look",
+    "inspect": "look",
+    "serve": "operate",
+    "place": "placing",
+    "whatif": "replaying",
+    "advise": "tune",
+    "sweep": "tune",
+}
+
+
+def _app(called: str) -> typer.Typer:
+    app = typer.Typer(
+        help="Hotspots, energy accounting and placement tables from an HPC cluster's own logs.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        callback=lambda: None,
+    )
+    for name in [called] if called in _COMMANDS else _COMMANDS:
+        app.command()(getattr(import_module(f".{_COMMANDS[name]}", __package__), name))
+    return app
 
 
 def main() -> None:
@@ -43,7 +52,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever locale cron has.
     try:
-        app()
+        _app("".join(sys.argv[1:2]))()
     except (ColdaisleError, OSError) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -1,14 +1,14 @@
 """Options that several commands take."""
 
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from coldaisle.errors import UsageError
-from coldaisle.settings import known_zone
 
-from .output import Format
+from .plain import Format
 
 SiteOption = Annotated[Path, typer.Option("--site", metavar="DIR", help="The site's folder.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
@@ -19,6 +19,39 @@ ZoneOption = Annotated[
 FieldsOption = Annotated[
     str, typer.Option(metavar="A,B,...", help="The fields of sacct output with no header.")
 ]
+FromOption = Annotated[
+    str, typer.Option("--from", metavar="TIME", help="A time in the site's zone, or a UTC day.")
+]
+ToOption = Annotated[
+    str, typer.Option("--to", metavar="TIME", help="Likewise. A day is included whole.")
+]
+_LONGEST_SPAN = timedelta(days=3660)
+
+
+def moment(option: str, text: str) -> date | datetime:
+    from coldaisle.notes import parse_moment
+
+    try:
+        return parse_moment(text)
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}.") from None
+
+
+def span(first: str, last: str, zone: str) -> tuple[datetime, datetime] | None:
+    """From --from up to --to, if they are given."""
+    from coldaisle.notes import in_utc
+
+    if bool(first) != bool(last):
+        raise UsageError("Give both --from and --to.")
+    if not first:
+        return None
+    start, end = (
+        in_utc(time, zone if isinstance(time, datetime) else "UTC", end=is_end)
+        for time, is_end in ((moment("--from", first), False), (moment("--to", last), True))
+    )
+    if not timedelta() < end - start <= _LONGEST_SPAN:
+        raise UsageError(f"--to {last} must come after --from {first}, by at most ten years.")
+    return start, end
 
 
 def split_fields(text: str) -> tuple[str, ...]:
@@ -27,6 +60,8 @@ def split_fields(text: str) -> tuple[str, ...]:
 
 def zone(name: str | None) -> str:
     import tzlocal
+
+    from coldaisle.settings import known_zone
 
     try:
         return known_zone(name or tzlocal.get_localzone_name() or "UTC")

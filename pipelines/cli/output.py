@@ -1,28 +1,16 @@
-"""Printing. Results go to stdout, all else to stderr."""
+"""Printing frames, and progress."""
 
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from enum import StrEnum
 
 import polars as pl
 import polars.selectors as cs
 
 from coldaisle.tables.text import as_csv, as_json, flattened
 
-_CONTROL = r"[\x00-\x09\x0b-\x1f\x7f-\x9f]"
-
-
-class Format(StrEnum):
-    TABLE = "table"
-    CSV = "csv"
-    JSON = "json"
-
-
-def say(message: str) -> None:
-    print(re.sub(_CONTROL, " ", message), file=sys.stderr)
+from .plain import CONTROL, Format as Format, say as say
 
 
 def show(rows: pl.DataFrame, style: Format = Format.TABLE, most: int = 200) -> None:
@@ -34,7 +22,7 @@ def show(rows: pl.DataFrame, style: Format = Format.TABLE, most: int = 200) -> N
         pl.String
     )
     columns = []
-    for column in cells.select(pl.all().fill_null("").str.replace_all(rf"\n|{_CONTROL}", " ")):
+    for column in cells.select(pl.all().fill_null("").str.replace_all(rf"\n|{CONTROL}", " ")):
         width = max(map(len, [column.name, *column]))
         align = str.rjust if flat[column.name].dtype.is_numeric() else str.ljust
         columns.append(

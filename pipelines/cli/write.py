@@ -1,7 +1,7 @@
 """Commands that write beside the nightly job: `report` and `note`."""
 
 import difflib
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,17 +12,15 @@ import typer
 from pydantic import ValidationError
 
 from coldaisle.errors import UsageError
-from coldaisle.notes import Note, add_note, in_utc, parse_moment, read_notes, spelled
-from coldaisle.readers.hostlists import expand
+from coldaisle.hostlist import expand
+from coldaisle.notes import Note, add_note, in_utc, read_notes, spelled
 from coldaisle.reports.publish import publish_nightly, publish_period
 from coldaisle.reports.view import Period, days_between
 from coldaisle.site import Folder
 from coldaisle.tables import JOBS, NODE_DAYS, NODES
 
-from .options import FormatOption, SiteOption
+from .options import FormatOption, FromOption, SiteOption, ToOption, moment, span
 from .output import Format, say, show
-
-_LONGEST_PERIOD = timedelta(days=3660)
 
 
 class Kind(StrEnum):
@@ -37,12 +35,8 @@ def report(
         datetime | None,
         typer.Option(formats=["%Y-%m"], metavar="YYYY-MM", help="A month, in the site's zone."),
     ] = None,
-    first: Annotated[
-        str, typer.Option("--from", metavar="TIME", help="A time in the site's zone, or a UTC day.")
-    ] = "",
-    last: Annotated[
-        str, typer.Option("--to", metavar="TIME", help="Likewise. A day is included whole.")
-    ] = "",
+    first: FromOption = "",
+    last: ToOption = "",
 ) -> None:
     """Write the report of a month or an incident, or else the nightly one, and print its path."""
     folder = Folder.open(site)
@@ -101,8 +95,8 @@ def note(
         new = Note(
             kind=kind.value,
             nodes=",".join(nodes or ()),
-            at=_moment("--at", at) if at else now,
-            until=_moment("--until", until) if until else None,
+            at=moment("--at", at) if at else now,
+            until=moment("--until", until) if until else None,
             text=text,
         )
         new.span(zone)
@@ -119,30 +113,17 @@ def note(
     print(f"Noted in {folder.notes}. The next run takes it into account.")
 
 
-def _moment(option: str, text: str) -> date | datetime:
-    try:
-        return parse_moment(text)
-    except ValueError as error:
-        raise UsageError(f"{option}: {error}.") from None
-
-
 def _period(month: datetime | None, first: str, last: str, zone: str) -> Period | None:
     if (month and (first or last)) or bool(first) != bool(last):
         raise UsageError("Give either --month, or both --from and --to.")
     if month:
-        day = _moment("--month", f"{month:%F}")
+        day = moment("--month", f"{month:%F}")
         start, end, before = (
             in_utc((day + timedelta(days=shift)).replace(day=1), zone) for shift in (0, 31, -1)
         )
         return Period(f"{month:%Y-%m}", start, end, before)
-    if not first:
+    if not (times := span(first, last, zone)):
         return None
-    ends = _moment("--from", first), _moment("--to", last)
-    start, end = (
-        in_utc(moment, zone if isinstance(moment, datetime) else "UTC", end=is_end)
-        for moment, is_end in zip(ends, (False, True), strict=True)
-    )
-    if not timedelta() < end - start <= _LONGEST_PERIOD:
-        raise UsageError(f"--to {last} must come after --from {first}, by at most ten years.")
+    ends = moment("--from", first), moment("--to", last)
     names = (f"{m:%FT%H%M}" if isinstance(m, datetime) else str(m) for m in ends)
-    return Period("_".join(names), start, end)
+    return Period("_".join(names), *times)

@@ -1,0 +1,95 @@
+"""The state of the nodes now: from what is free, and from any current readings."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from coldaisle.errors import UsageError
+from coldaisle.hostlist import expand
+
+from .guide import LOADS, Guide
+
+# By node, then by column of `telemetry`.
+Readings = Mapping[str, Mapping[str, float | None]]
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """An entry per node. `offset_c` is by how much it runs warmer than its model says."""
+
+    free_cores: np.ndarray
+    load: np.ndarray
+    cpu_c: np.ndarray
+    offset_c: np.ndarray
+    redlined: np.ndarray
+    warnings: list[str]
+
+
+def conditions(
+    guide: Guide, free: Iterable[str] | Mapping[str, int] | None, readings: Readings | None
+) -> Conditions:
+    fleet, warnings = guide.fleet, list[str]()
+    # A node of unknown size holds any one job.
+    whole = np.where(fleet.cores > 0, fleet.cores, np.inf)
+    load, offset, cpu_c = np.zeros(len(fleet)), np.zeros(len(fleet)), fleet.cpu_c[:, 0]
+    cores, redlined = whole, np.zeros(len(fleet), bool)
+    if free is not None:
+        if isinstance(free, str):
+            free = _names(free)
+        listed = free if isinstance(free, Mapping) else dict.fromkeys(free, np.inf)
+        hosts, known = _hosts(guide, listed, "free nodes", warnings)
+        cores = np.zeros(len(fleet))
+        cores[hosts] = np.fromiter(listed.values(), float, len(listed))[known]
+        cores = np.minimum(cores, whole)
+        # Whatever holds the other cores is taken to be heavy.
+        load = LOADS["unknown"] * (fleet.cores - cores.clip(0, fleet.cores)) / whole
+        cpu_c = guide.chooser.temperature(fleet.hosts, load)
+    if readings is not None:
+        hosts, known = _hosts(guide, readings, "nodes with readings", warnings)
+        now = {}
+        for name in ("power_w", "gpu_power_w", "cpu_pct", *guide.limits):
+            now[name] = np.full(len(fleet), np.nan)
+            now[name][hosts] = np.array([row.get(name) for row in readings.values()], float)[known]
+        gpus = _first(now["gpu_power_w"], fleet.gpu_idle_w)
+        load = _first(fleet.load_at(now["power_w"] - gpus), now["cpu_pct"] / 100, load).clip(0, 1)
+        usual = guide.chooser.temperature(fleet.hosts, load)
+        air = fleet.per_inlet * (now["inlet_c"] - fleet.inlet_c)
+        offset = _first(now["cpu_c"] - usual, air, offset)
+        cpu_c = usual + offset
+        redlined = np.any([now[name] >= limit for name, limit in guide.limits.items()], axis=0)
+    return Conditions(
+        np.where(redlined, 0, cores),
+        load,
+        cpu_c,
+        offset,
+        np.flatnonzero(redlined & (cores > 0)),
+        warnings,
+    )
+
+
+def _names(hostlist: str) -> list[str]:
+    if (names := expand(hostlist)) is None:
+        raise UsageError(f"{hostlist[:80]!r} is no list of nodes. Write it as in 'n[01-04],n07'.")
+    return names
+
+
+def _hosts(
+    guide: Guide, names: Collection[str], what: str, warnings: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The indices of the known names, and which those are."""
+    index = guide.fleet.index
+    hosts = np.array([index.get(name, -1) for name in names], np.intp)
+    known = hosts >= 0
+    if not known.all():
+        example = next(name for name in names if name not in index)
+        problem = f"{len(hosts) - known.sum():,} of the {what} are unknown, such as {example!r}"
+        if not known.any():
+            raise UsageError(f"All {problem}. `coldaisle query nodes` lists the names.")
+        warnings.append(f"{problem}, and are left out.")
+    return hosts[known], known
+
+
+def _first(*choices: np.ndarray) -> np.ndarray:
+    """Entry by entry, the first that is not NaN."""
+    return np.select([~np.isnan(choice) for choice in choices], list(choices), np.nan)

@@ -1,0 +1,247 @@
+"""Where and how one job should run, with the reasons."""
+
+import difflib
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import numpy as np
+
+from coldaisle.errors import UsageError
+from coldaisle.hostlist import fold
+
+from .choice import cheapest
+from .conditions import Conditions, Readings, conditions
+from .guide import Guide, Habit, Setting, best_settings
+
+# A job is spread over racks from this load on.
+_HOT_LOAD = 0.6
+
+
+@dataclass(frozen=True)
+class Request:
+    """`cpus`, `gpus` and `memory_gb` are for the whole job."""
+
+    user: str = ""
+    app: str = ""
+    cpus: int | None = None
+    nodes: int | None = None
+    gpus: int = 0
+    memory_gb: float = 0
+    partition: str = ""
+    spread: bool = False
+
+    def __post_init__(self) -> None:
+        for name, least in (("cpus", 1), ("nodes", 1), ("gpus", 0), ("memory_gb", 0)):
+            if (value := getattr(self, name)) is not None and not least <= value < 1e9:
+                raise UsageError(f"{name} is {value}. Give a number from {least} to a billion.")
+        if self.cpus and self.nodes and self.cpus < self.nodes:
+            raise UsageError(f"{self.cpus} CPUs cannot span {self.nodes} nodes. Ask for fewer.")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`action` is "run", or "wait" with no nodes. Settings that are None stay as they are.
+
+    `cpu_c` is the modelled temperature of the hottest of the nodes with the job on it.
+    """
+
+    action: str
+    intensity: str
+    nodes: list[str] = field(default_factory=list)
+    node_type: str | None = None
+    cpus_per_node: int | None = None
+    threads: int | None = None
+    freq_mhz: float | None = None
+    mem_freq_mhz: float | None = None
+    power_cap_w: float | None = None
+    basis: str | None = None
+    cpu_c: float | None = None
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Option:
+    """`able` marks the nodes that could ever take the job so. Unknown `cores` are 0."""
+
+    setting: Setting
+    cores: int
+    width: int
+    able: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Pick:
+    option: _Option
+    hosts: np.ndarray
+    cost: float
+    cpu_c: float
+    among: int
+
+
+def decide(
+    guide: Guide,
+    request: Request,
+    free: Iterable[str] | Mapping[str, int] | None = None,
+    readings: Readings | None = None,
+) -> Decision:
+    habit, now = guide.habit(request.user, request.app), conditions(guide, free, readings)
+    reasons = [_about(habit)]
+    warnings = [*_staleness(guide), *now.warnings]
+    ranked, others = _options(guide, request)
+    if not ranked and not others:
+        raise UsageError(_too_large(guide, request))
+    if len(now.redlined):
+        reasons.append(f"Left out, at or above a redline: {_some(guide, now.redlined)}.")
+    for options in (*([option] for option in ranked), others):
+        picks = [pick for option in options if (pick := _pick(guide, request, habit, now, option))]
+        if picks:
+            best = min(picks, key=lambda pick: pick.cost)
+            reasons += _why(guide, request, habit, best, ranked)
+            setting = best.option.setting
+            return Decision(
+                "run",
+                habit.intensity,
+                guide.fleet.node[best.hosts].tolist(),
+                setting.node_type or None,
+                best.option.cores or None,
+                setting.threads,
+                setting.freq_mhz,
+                setting.mem_freq_mhz,
+                setting.power_cap_w,
+                setting.basis,
+                None if math.isnan(best.cpu_c) else round(best.cpu_c, 1),
+                reasons,
+                warnings,
+            )
+    below = " and below the redlines" * bool(len(now.redlined))
+    reasons.append(f"Too few nodes that suit the job are free{below}.")
+    return Decision("wait", habit.intensity, reasons=reasons, warnings=warnings)
+
+
+def _options(guide: Guide, request: Request) -> tuple[list[_Option], list[_Option]]:
+    """Those that EDP ranks, in order; and the other node types, with the job as asked."""
+    fleet, known = guide.fleet, guide.known_settings(request.user, request.app)
+    allowed = _partition(guide, request.partition)
+    ranked, others = list[_Option](), list[_Option]()
+    for name, of_type in fleet.of_type.items():
+        size = int(fleet.cores.max(where=of_type, initial=0))
+        width = request.nodes or (math.ceil(request.cpus / size) if request.cpus and size else 1)
+        if not request.nodes and (most := fleet.gpus.max(where=of_type, initial=0)):
+            width = max(width, math.ceil(request.gpus / most))
+        asked = request.cpus and math.ceil(request.cpus / width)
+        here = [s._replace(node_type=name) for s in known if s.node_type in (name, "")]
+        tuned = best_settings(here, asked or size, width > 1)
+        setting = tuned[0] if tuned else Setting(name)
+        cores = setting.threads or asked or (0 if not size else size if width > 1 else 1)
+        able = allowed & of_type & (fleet.cores >= cores if size else True)
+        if request.gpus:
+            able &= fleet.gpus >= request.gpus / width
+        if request.memory_gb:
+            able &= (fleet.memory_gb >= request.memory_gb / width) | (fleet.memory_gb == 0)
+        if np.count_nonzero(able) >= width:
+            (ranked if tuned else others).append(_Option(setting, cores, width, able))
+    return sorted(ranked, key=lambda option: option.setting.edp_js or 0), others
+
+
+def _partition(guide: Guide, name: str) -> np.ndarray:
+    if name and name not in guide.partitions:
+        close = difflib.get_close_matches(name, guide.partitions, n=1)
+        hint = f"Did you mean {close[0]}?" if close else "Leave it out, and name its free nodes."
+        raise UsageError(f"No job is known to have run in the partition {name!r}. {hint}")
+    allowed = np.full(len(guide.fleet), not name)
+    allowed[guide.partitions[name] if name else []] = True
+    return allowed
+
+
+def _pick(
+    guide: Guide, request: Request, habit: Habit, now: Conditions, option: _Option
+) -> _Pick | None:
+    fleet, chooser = guide.fleet, guide.chooser
+    hosts = np.flatnonzero(option.able & (now.free_cores >= max(option.cores, 1)))
+    if len(hosts) < option.width:
+        return None
+    size = fleet.cores.take(hosts)
+    added = habit.load * (option.cores / size if size[0] else 1)
+    before = now.cpu_c.take(hosts)
+    after = chooser.temperature(hosts, now.load.take(hosts) + added) + now.offset_c.take(hosts)
+    left = np.minimum(now.free_cores.take(hosts) - option.cores, size)
+    wants_gpus = request.gpus > 0 or habit.intensity == "gpu"
+    costs = chooser.costs(hosts, left, before, after, habit.load, wants_gpus)
+    racks = fleet.rack[hosts] if _spreads(request, habit, option) else None
+    best = cheapest(costs, option.width, racks)
+    return _Pick(option, hosts[best], costs[best].mean(), float(after[best].max()), len(hosts))
+
+
+def _spreads(request: Request, habit: Habit, option: _Option) -> bool:
+    return request.spread and option.width > 1 and habit.load >= _HOT_LOAD
+
+
+def _about(habit: Habit) -> str:
+    if not habit.source:
+        return "Nothing is known of this user or application, so the job is taken to be heavy."
+    return (
+        f"Jobs of {habit.source} are labelled {habit.intensity}, and load their cores to"
+        f" {habit.load:.0%} of full."
+    )
+
+
+def _why(
+    guide: Guide, request: Request, habit: Habit, pick: _Pick, ranked: list[_Option]
+) -> Iterator[str]:
+    fleet, setting, limit = guide.fleet, pick.option.setting, guide.limits["cpu_c"]
+    if ranked and pick.option is not ranked[0]:
+        yield f"{ranked[0].setting.node_type} would be best by EDP, but too few are free."
+    if setting.basis == "default":
+        yield "No change of node type or setting is shown to lower its EDP."
+    else:
+        which = "least" if pick.option is ranked[0] else "next least"
+        yield f"This setting has the {which} {setting.basis} EDP, {setting.edp_js:.3g} J·s."
+    if math.isnan(pick.cpu_c):
+        yield f"There is no heat model, so the {pick.among:,} that fit go by `node_placement`."
+    elif pick.cpu_c >= limit:
+        yield (
+            f"The CPU may reach {pick.cpu_c:.0f} °C, past the redline of {limit:g}; of the"
+            f" {pick.among:,} nodes that fit, none would do less harm."
+        )
+    else:
+        yield (
+            f"The CPU should reach {pick.cpu_c:.0f} °C, {limit - pick.cpu_c:.0f} below the redline."
+            f" Of the {pick.among:,} nodes that fit, this best keeps cool and whole ones free."
+        )
+    if extra := round(100 * (fleet.power_factor[pick.hosts].mean() - 1)):
+        yield f"Its power for the same work is {extra:+}% from that of other nodes."
+    if _spreads(request, habit, pick.option):
+        racks = set(fleet.rack[pick.hosts].tolist()) - {""}
+        yield f"It spans {len(racks)} racks." if racks else "It is not spread: no racks are known."
+    elif request.spread and pick.option.width > 1:
+        yield "It is too light to need spreading over racks."
+
+
+def _staleness(guide: Guide) -> list[str]:
+    age = guide.age_days(datetime.now(UTC).date())
+    if age is None:
+        return ["There are no readings behind this advice, so heat plays no part in it."]
+    stale = (
+        f"The data is stale: it ends on {guide.as_of}, {age:,} days ago. Check `coldaisle status`."
+    )
+    return [stale] * (age > guide.stale_days)
+
+
+def _too_large(guide: Guide, request: Request) -> str:
+    if not len(guide.fleet):
+        return "No node is known. Add telemetry or an inventory, then `coldaisle run`."
+    sizes = (
+        f"{int(mask.sum())} {name or 'nodes'} with {guide.fleet.cores[mask].max():g} CPUs,"
+        f" {guide.fleet.gpus[mask].max():g} GPUs and {guide.fleet.memory_gb[mask].max():g} GB"
+        for name, of_type in guide.fleet.of_type.items()
+        if (mask := of_type & _partition(guide, request.partition)).any()
+    )
+    return f"No node type could ever hold this job. There are {'; '.join(sizes)}. Ask for less."
+
+
+def _some(guide: Guide, hosts: np.ndarray, most: int = 20) -> str:
+    more = f" and {len(hosts) - most:,} more" * (len(hosts) > most)
+    return fold(guide.fleet.node[hosts[:most]].tolist()) + more

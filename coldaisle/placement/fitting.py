@@ -1,0 +1,135 @@
+"""From the tables to the guide."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from coldaisle.settings import Settings
+from coldaisle.tables import NODE_PARTITIONS, REDLINED
+from coldaisle.thermal.model import SENSORS, HeatModel
+from coldaisle.workload.power import with_power
+
+from .fleet import KNOTS, Fleet
+from .guide import LOADS, Guide, Setting
+
+# From a mean absolute error to a standard deviation; and that of a model too young for a score.
+_DEVIATION, _UNSCORED_C = 1.2533, 2.5
+
+
+class Fitted(NamedTuple):
+    """The tables of those names."""
+
+    nodes: pl.DataFrame
+    node_thermal: pl.DataFrame
+    node_risk: pl.DataFrame
+    node_placement: pl.DataFrame
+    node_partitions: pl.DataFrame
+    heat_models: pl.DataFrame
+    power_models: pl.DataFrame
+    usual_loads: pl.DataFrame
+    user_profiles: pl.DataFrame
+    app_profiles: pl.DataFrame
+    edp_estimates: pl.DataFrame
+    app_forecasts: pl.DataFrame
+
+
+def node_partitions(jobs: pl.DataFrame) -> pl.DataFrame:
+    stays = jobs.select("partition", node="nodes").explode("node").drop_nulls("node")
+    return NODE_PARTITIONS.conform(stays.unique())
+
+
+def make_guide(tables: Fitted, settings: Settings) -> Guide:
+    fleet = _fleet(tables)
+    members = tables.node_partitions.filter(pl.col("node").is_in(list(fleet.index))).select(
+        pl.col("partition").fill_null(""),
+        host=pl.col("node").replace_strict(fleet.index, return_dtype=pl.Int64),
+    )
+    as_of = next(iter(tables.node_thermal["as_of"]), None)
+    return Guide(
+        fleet,
+        as_of and str(as_of),
+        settings.placement.stale_days,
+        {f"{part}_c": getattr(settings.limits, f"{part}_c") for part in REDLINED},
+        dict(members.group_by("partition").agg(pl.col("host").sort()).sort("partition").rows()),
+        _habits(tables),
+        _settings(pl.concat([tables.edp_estimates, tables.app_forecasts])),
+    )
+
+
+def _fleet(tables: Fitted) -> Fleet:
+    ranked = tables.node_placement.filter(intensity="cpu").select("node", "score_c")
+    nodes = (
+        tables.nodes.join(ranked, "node", validate="1:1")
+        .join(tables.node_thermal.select("node", "peers", "power_factor"), "node", "left")
+        .join(tables.node_risk.select("node", "inlet_high_c"), "node", "left")
+        .with_columns(
+            pl.col("peers").fill_null(pl.col("peers").min().over("node_type")),
+            rack=pl.concat_str("room", "rack", separator=" ", ignore_nulls=True),
+        )
+        .sort("node")
+        .pipe(with_power, tables.power_models)
+    )
+    text = nodes.select(pl.col("node", "node_type", "rack").fill_null(""))
+    numbers = nodes.select(
+        pl.col("cores", "gpus", "memory_gb", "gpu_idle_w", "score_c").fill_null(0),
+        pl.col("idle_w", "work_w", "exponent", "power_factor"),
+    ).cast(pl.Float64)
+    arrays = {column.name: np.array(column.to_list(), str) for column in text}
+    arrays |= {column.name: column.to_numpy() for column in numbers}
+    cpu, exhaust = (_heat(nodes, tables.heat_models.filter(sensor=name)) for name in SENSORS)
+    cpu["cpu_c"] = cpu.pop("curve")
+    return Fleet(**arrays, **cpu, exhaust_c=exhaust["curve"])
+
+
+def _heat(nodes: pl.DataFrame, models: pl.DataFrame) -> dict[str, np.ndarray]:
+    """A node without a model of its own gets its peers' typical one."""
+    size, error = len(nodes), pl.col("error_c")
+    models = models.with_columns(
+        error_c=(_DEVIATION * error.mean().over("peers")).fill_null(_UNSCORED_C)
+    )
+    placed = nodes.with_row_index("host").select(
+        "host", "node", "peers", "idle_w", "work_w", "exponent", "inlet_high_c"
+    )
+    own = placed.join(models, ["node", "peers"])
+    typical = models.filter(pl.col("node").is_null()).drop("node")
+    rows = pl.concat([own, placed.join(own, "node", "anti").join(typical, "peers")], how="diagonal")
+    model, hosts = HeatModel.of(rows), rows["host"].to_numpy()
+    idle, work, exponent, inlet = rows.select(
+        "idle_w", "work_w", "exponent", pl.coalesce("inlet_high_c", "inlet_c")
+    ).to_numpy().T[:, :, None]  # fmt: skip
+    watts = idle + work * np.linspace(0, 1, KNOTS) ** exponent
+    at = np.arange(len(rows))[:, None]
+    values = {
+        "curve": model.predict(at, np.nan_to_num(watts), inlet, model.gpu_w[at]) + 0 * watts,
+        "inlet_c": inlet[:, 0],
+    } | {name: rows[name].to_numpy() for name in ("per_inlet", "gpu_w", "per_gpu_w", "error_c")}
+    filled = {name: np.full((size, *found.shape[1:]), np.nan) for name, found in values.items()}
+    for name, found in values.items():
+        filled[name][hosts] = found.round(6)
+    return filled
+
+
+def _habits(tables: Fitted) -> dict[str, dict[str, tuple[str, float]]]:
+    """A user's label stands for their applications too, unless one has a label of its own."""
+    users = dict(tables.user_profiles["user_name", "intensity"].rows())
+    apps = dict(tables.app_profiles["app", "intensity"].rows())
+    loads = {(user, ""): None for user in users} | {("", app): None for app in apps}
+    measured = tables.usual_loads.select(pl.col("user_name", "app").fill_null(""), "load")
+    habits: dict[str, dict[str, tuple[str, float]]] = defaultdict(dict)
+    for (user, app), load in sorted((loads | {(u, a): x for u, a, x in measured.rows()}).items()):
+        labels = (apps.get(app), users.get(user))
+        label = next((name for name in labels if name and name != "unknown"), "unknown")
+        habits[user][app] = (label, LOADS[label] if load is None else load)
+    return dict(habits)
+
+
+def _settings(estimates: pl.DataFrame) -> dict[str, dict[str, list[Setting]]]:
+    rows = estimates.with_columns(pl.col("user_name", "node_type").fill_null("")).sort(
+        "user_name", "app", "edp_js", *Setting._fields[:5]
+    )
+    settings: dict[str, dict[str, list[Setting]]] = defaultdict(dict)
+    for user, app, *setting in rows.select("user_name", "app", *Setting._fields).iter_rows():
+        settings[user].setdefault(app, []).append(Setting(*setting))
+    return dict(settings)

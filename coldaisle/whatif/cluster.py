@@ -1,0 +1,77 @@
+"""What a policy may see: a job's request, and the nodes as they are at that moment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from coldaisle.placement.guide import Guide, Habit, Setting
+
+
+@dataclass(frozen=True, eq=False)
+class Way:
+    """One way to run a job: on which nodes, holding what on each, and with what effect.
+
+    It runs `slowdown` times as long as it did, and loads a node as `busy_cores` of its cores did.
+    """
+
+    pool: np.ndarray
+    cores: int
+    gpus: int
+    memory_mb: int
+    slowdown: float
+    busy_cores: float
+    setting: Setting | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Ask:
+    """What is known of a job at its submission. Like jobs share one.
+
+    `ways` leave the job as it was asked for. `tuned` are those that EDP ranks, best first.
+    """
+
+    partition: str
+    width: int
+    limit_s: float
+    habit: Habit
+    ways: tuple[Way, ...]
+    tuned: tuple[Way, ...] = ()
+
+
+class Cluster:
+    """Free resources, and each node's load as its sensors would show it."""
+
+    def __init__(self, guide: Guide, tiers: Mapping[str, np.ndarray], seed: int) -> None:
+        fleet = guide.fleet
+        self.fleet, self.chooser, self.tiers = fleet, guide.chooser, tiers
+        self.rng = np.random.default_rng(seed)
+        self.cores, self.gpus = fleet.cores.copy(), fleet.gpus.copy()
+        self.memory_mb = np.floor(1024 * fleet.memory_gb)
+        self.load = np.zeros(len(fleet))
+
+    def fitting(self, way: Way, allowed: np.ndarray | None = None) -> np.ndarray:
+        fits = way.pool & (self.cores >= way.cores)
+        if way.gpus:
+            fits &= self.gpus >= way.gpus
+        if way.memory_mb:
+            fits &= self.memory_mb >= way.memory_mb
+        hosts: np.ndarray = (fits if allowed is None else fits & allowed).nonzero()[0]
+        return hosts
+
+    def hold(self, way: Way, hosts: list[int], load: float, sign: int) -> None:
+        """Take the job's resources, or with a sign of -1 give them back."""
+        for host in hosts:
+            size = self.fleet.cores[host]
+            self.cores[host] -= sign * way.cores
+            self.gpus[host] -= sign * way.gpus
+            self.memory_mb[host] -= sign * way.memory_mb
+            added = sign * load * way.busy_cores / size
+            self.load[host] = self.load[host] + added if self.cores[host] < size else 0
+
+    def cpu_c(self, hosts: np.ndarray) -> np.ndarray:
+        return self.chooser.temperature(hosts, self.load.take(hosts))
+
+    def left(self, way: Way, hosts: np.ndarray) -> np.ndarray:
+        """The share of each node's cores that would stay free."""
+        return np.asarray((self.cores.take(hosts) - way.cores) / self.fleet.cores.take(hosts))

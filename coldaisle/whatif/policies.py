@@ -1,0 +1,85 @@
+"""The policies. Each gives a cost for every node that a job fits on, and the least costs win.
+
+An infinite cost makes the job wait, unless the cluster is empty.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from coldaisle.placement.fleet import at_load
+
+from .cluster import Ask, Cluster, Way
+
+# The quarter of the nodes, from the coolest, that the CRESCO6 study gives each kind of job.
+_QUARTERS = {"cpu_memory": 1, "memory": 2, "light": 3}
+
+
+def first_fit(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
+    """The first of the fullest nodes that fit."""
+    return cluster.left(way, hosts)
+
+
+def random(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
+    return cluster.rng.random(len(hosts))
+
+
+def least_allocated(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
+    """Kubernetes' default: the most CPU and memory left, as shares, with ties drawn by lot."""
+    memory = np.maximum(1024 * cluster.fleet.memory_gb.take(hosts), 1)
+    left = cluster.left(way, hosts) + (cluster.memory_mb.take(hosts) - way.memory_mb) / memory
+    return np.asarray(1e-6 * cluster.rng.random(len(hosts)) - left)
+
+
+def coolest_first(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
+    return np.asarray(np.fmax(cluster.cpu_c(hosts), 0))
+
+
+def cresco6(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
+    """Below the redline, then in the job's quarter, then with exhaust at or below the mean."""
+    pool, limit = way.pool.nonzero()[0], cluster.chooser.limit_c
+    cpu = np.fmax(cluster.cpu_c(pool), 0)
+    if cpu.mean() >= limit:
+        return np.full(len(hosts), np.inf)
+    exhaust = np.fmax(at_load(cluster.fleet.exhaust_c, pool, cluster.load.take(pool)), 0)
+    at = pool.searchsorted(hosts)
+    own = cpu.take(at)
+    quarter = 4 * np.sort(cpu).searchsorted(own) // len(pool)
+    away = np.abs(quarter - _QUARTERS.get(ask.habit.intensity, 0))
+    return np.asarray(
+        8 * (own >= limit) + 2 * away + (exhaust.take(at) > exhaust.mean()) + own / 1000
+    )
+
+
+def tiers(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
+    """The best tier of `node_placement` that has room, and the fullest node in it."""
+    return np.asarray(cluster.tiers[ask.habit.intensity].take(hosts) + cluster.left(way, hosts))
+
+
+def coldaisle(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
+    """As `place` chooses."""
+    added = ask.habit.load * way.busy_cores / cluster.fleet.cores.take(hosts)
+    after = cluster.chooser.temperature(hosts, cluster.load.take(hosts) + added)
+    left = cluster.cores.take(hosts) - way.cores
+    gpus = way.gpus > 0 or ask.habit.intensity == "gpu"
+    return cluster.chooser.costs(hosts, left, cluster.cpu_c(hosts), after, ask.habit.load, gpus)
+
+
+class Policy(NamedTuple):
+    """One that `tunes` also takes the node type and settings that EDP ranks first."""
+
+    costs: Callable[[Cluster, Ask, Way, np.ndarray], np.ndarray]
+    tunes: bool = False
+
+
+POLICIES = {
+    "first_fit": Policy(first_fit),
+    "random": Policy(random),
+    "least_allocated": Policy(least_allocated),
+    "coolest_first": Policy(coolest_first),
+    "cresco6": Policy(cresco6),
+    "tiers": Policy(tiers),
+    "coldaisle_untuned": Policy(coldaisle),
+    "coldaisle": Policy(coldaisle, tunes=True),
+}
