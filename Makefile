@@ -40,6 +40,8 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/clusters.py
+	$(BIN)/python benchmarks/placement.py
+	$(BIN)/python benchmarks/placement_speed.py
 
 docs: $(INSTALLED)
 	$(BIN)/python -m coldaisle.tables.dictionary data/README.md

@@ -28,8 +28,10 @@ SELECT count(*) AS submissions, avg(COLUMNS(*)) FROM (
 )"""
 
 
-def built(folder: Path, *paths: Path) -> Site:
-    for command in (["init", folder, *paths, "--timezone", "UTC"], ["run", "--site", folder]):
+def built(folder: Path, *paths: Path, timezone: str = "UTC") -> Site:
+    """Without paths, the site is only run again."""
+    init = ["init", folder, *paths, "--timezone", timezone]
+    for command in [init] * bool(paths) + [["run", "--site", folder]]:
         subprocess.run([*COLDAISLE, *command], check=True, capture_output=True)
     return open_site(folder)
 

@@ -59,7 +59,7 @@ def drawn_charts(page):
 
 def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline, reports):
     offline.goto((reports / "index.html").as_uri())
-    assert drawn_charts(offline) == 17
+    assert drawn_charts(offline) == 18
     for section in ("#attention", "#hotspots", "#users", "#placement"):
         assert MARKUP[:20] in offline.locator(section).text_content()
 

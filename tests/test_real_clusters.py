@@ -32,6 +32,16 @@ def test_quanah_ledger_adds_up(quanah):
     )
 
 
+def test_quanah_replayed_has_far_fewer_hot_hours_at_the_same_wait(quanah):
+    rows = {row["policy"]: row for row in quanah.table("whatif").to_dicts()}
+    ours, packed = rows["coldaisle"], rows["first_fit"]
+    assert ours["hot_node_hours"] <= 0.6 * packed["hot_node_hours"]
+    assert ours["mean_wait_s"] <= 1.02 * packed["mean_wait_s"]
+    assert (ours["verdict"], ours["unplaced_jobs"]) == ("gain", 0)
+    check = quanah.table("whatif_check")
+    assert check["replayed"].to_list() == pytest.approx(check["measured"].to_list(), rel=0.15)
+
+
 def test_quanah_hotspots_are_hot_under_load(quanah):
     measured = quanah.sql("""SELECT node IN (SELECT node FROM hotspots) AS hot, avg(cpu_c) AS cpu_c
            FROM telemetry WHERE power_w >= 280 GROUP BY hot ORDER BY hot""")

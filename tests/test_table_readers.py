@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
-from coldaisle.readers.hostlists import expand
+from coldaisle.hostlist import expand
+from coldaisle.readers.hostlists import expand_column
 from tests.support import read
 
 
@@ -23,7 +25,8 @@ from tests.support import read
     ],
 )
 def test_host_lists(hostlist, hosts):
-    assert expand(hostlist) == hosts
+    assert expand_column(pl.Series([hostlist])).to_list() == [hosts]
+    assert expand(hostlist) == hosts or hostlist[0] in "[N", "only files hold those two"
 
 
 def test_a_job_table(tmp_path):

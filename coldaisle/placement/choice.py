@@ -1,70 +1,57 @@
 """Choosing nodes for one job. `place` and the replay share this."""
 
-from dataclasses import dataclass
-from functools import cached_property
-
 import numpy as np
 
 from .fleet import Fleet, at_load
 
 # Each cost is in units of a wholly free node left unused beside the job.
-_RISK, _OVERSHOOT_PER_C, _SCARCITY, _POWER, _SCORE_PER_C, _WRONG_KIND = 10, 0.1, 1, 2, 0.02, 20
+_RISK, _OVERSHOOT_PER_C, _SCARCITY, _POWER, _SCORE_PER_C, _WRONG_KIND = 10, 0.1, 2, 2, 0.02, 20
 _PER_RACK_MATE = 2
 # The risk of running hot rises from 0 to 1 between this far below the redline and as far above.
 # That covers the errors of the heat model and of the expected load together.
 _DOUBT_C = 9.0
 
 
-@dataclass(frozen=True)
 class Chooser:
-    fleet: Fleet
-    limit_c: float
+    """An unknown temperature counts as 0, and so as no risk."""
+
+    def __init__(self, fleet: Fleet, limit_c: float) -> None:
+        self.limit_c, self._curves = limit_c, np.nan_to_num(fleet.cpu_c)
+        self.idle_c = self._curves[:, 0].copy()
+        self.per_core = 1 / np.maximum(fleet.cores, 1)
+        spare = (limit_c + _DOUBT_C - self._in_doubt(self._curves[:, -1])) / (2 * _DOUBT_C)
+        lean = _SCORE_PER_C * fleet.score_c
+        fixed = _SCARCITY * spare - lean / 2
+        self._fixed = {True: fixed, False: fixed + _WRONG_KIND * (fleet.gpus > 0)}
+        self._per_load = _POWER * (fleet.power_factor - 1) + lean
 
     def costs(
         self,
-        hosts: np.ndarray,
-        cores_left: np.ndarray,
+        hosts: np.ndarray | slice,
+        left: np.ndarray,
         before_c: np.ndarray,
         after_c: np.ndarray,
         load: float,
         gpus: bool,
     ) -> np.ndarray:
-        """For the hosts that the job fits on, given their temperatures without and with it.
+        """For the hosts that the job fits on, given the share of cores that it would leave free,
+        and their temperatures without and with it.
 
         Not running hot comes first. Of the nodes that would stay cool the job gets a full one, to
         keep whole nodes free; one with little headroom, since cool nodes are scarce; and one that
-        draws little.
+        draws little. All else equal, heavy jobs lean to cool nodes and light ones to warm.
         """
-        fleet = self.fleet
-        harm = _RISK * (self._risk(after_c) - self._risk(before_c))
-        harm += _OVERSHOOT_PER_C * np.fmax(after_c - self.limit_c, 0)
-        left = cores_left * self._per_core.take(hosts)
-        own = self._scarcity + _WRONG_KIND * (not gpus) * self._has_gpus
-        own += load * self._power + (load - 0.5) * _SCORE_PER_C * fleet.score_c
-        return np.asarray(harm + left + own.take(hosts))
+        costs: np.ndarray = self._in_doubt(after_c) - self._in_doubt(before_c)
+        costs *= _RISK / (2 * _DOUBT_C)
+        costs += _OVERSHOOT_PER_C * (after_c.clip(self.limit_c, np.inf) - self.limit_c)
+        costs += left + self._fixed[gpus][hosts] + load * self._per_load[hosts]
+        return costs
 
     def temperature(self, hosts: np.ndarray, load: np.ndarray) -> np.ndarray:
-        return at_load(self.fleet.cpu_c, hosts, load)
+        return at_load(self._curves, hosts, load)
 
-    def _risk(self, cpu_c: np.ndarray) -> np.ndarray:
-        """0 where the temperature is unknown."""
-        return np.asarray(np.fmin(np.fmax((cpu_c - self.limit_c) / (2 * _DOUBT_C) + 0.5, 0), 1))
-
-    @cached_property
-    def _scarcity(self) -> np.ndarray:
-        return np.asarray(_SCARCITY * (1 - self._risk(self.fleet.cpu_c[:, -1])))
-
-    @cached_property
-    def _power(self) -> np.ndarray:
-        return np.asarray(_POWER * (self.fleet.power_factor - 1))
-
-    @cached_property
-    def _per_core(self) -> np.ndarray:
-        return np.asarray(1 / np.maximum(self.fleet.cores, 1))
-
-    @cached_property
-    def _has_gpus(self) -> np.ndarray:
-        return np.asarray(1.0 * (self.fleet.gpus > 0))
+    def _in_doubt(self, cpu_c: np.ndarray) -> np.ndarray:
+        return cpu_c.clip(self.limit_c - _DOUBT_C, self.limit_c + _DOUBT_C)
 
 
 def cheapest(costs: np.ndarray, count: int, racks: np.ndarray | None = None) -> np.ndarray:

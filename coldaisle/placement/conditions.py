@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import repeat
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Conditions:
     free_cores: np.ndarray
     load: np.ndarray
     cpu_c: np.ndarray
-    offset_c: np.ndarray
+    offset_c: np.ndarray | None
     redlined: np.ndarray
     warnings: list[str]
 
@@ -30,18 +31,19 @@ def conditions(
     guide: Guide, free: Iterable[str] | Mapping[str, int] | None, readings: Readings | None
 ) -> Conditions:
     fleet, warnings = guide.fleet, list[str]()
-    # A node of unknown size holds any one job.
-    whole = np.where(fleet.cores > 0, fleet.cores, np.inf)
-    load, offset, cpu_c = np.zeros(len(fleet)), np.zeros(len(fleet)), fleet.cpu_c[:, 0]
-    cores, redlined = whole, np.zeros(len(fleet), bool)
+    whole = fleet.capacity
+    cores, load, cpu_c, offset = whole, np.zeros(len(fleet)), guide.chooser.idle_c, None
+    redlined = fleet.hosts[:0]
     if free is not None:
         if isinstance(free, str):
             free = _names(free)
-        listed = free if isinstance(free, Mapping) else dict.fromkeys(free, np.inf)
+        listed = free if isinstance(free, Collection) else list(free)
         hosts, known = _hosts(guide, listed, "free nodes", warnings)
         cores = np.zeros(len(fleet))
-        cores[hosts] = np.fromiter(listed.values(), float, len(listed))[known]
-        cores = np.minimum(cores, whole)
+        counts = (
+            np.fromiter(listed.values(), float)[known] if isinstance(listed, Mapping) else np.inf
+        )
+        cores[hosts] = np.minimum(counts, whole[hosts])
         # Whatever holds the other cores is taken to be heavy.
         load = LOADS["unknown"] * (fleet.cores - cores.clip(0, fleet.cores)) / whole
         cpu_c = guide.chooser.temperature(fleet.hosts, load)
@@ -55,17 +57,11 @@ def conditions(
         load = _first(fleet.load_at(now["power_w"] - gpus), now["cpu_pct"] / 100, load).clip(0, 1)
         usual = guide.chooser.temperature(fleet.hosts, load)
         air = fleet.per_inlet * (now["inlet_c"] - fleet.inlet_c)
-        offset = _first(now["cpu_c"] - usual, air, offset)
+        offset = _first(now["cpu_c"] - usual, air, np.zeros(len(fleet)))
         cpu_c = usual + offset
-        redlined = np.any([now[name] >= limit for name, limit in guide.limits.items()], axis=0)
-    return Conditions(
-        np.where(redlined, 0, cores),
-        load,
-        cpu_c,
-        offset,
-        np.flatnonzero(redlined & (cores > 0)),
-        warnings,
-    )
+        over = np.any([now[name] >= limit for name, limit in guide.limits.items()], axis=0)
+        cores, redlined = np.where(over, 0, cores), np.flatnonzero(over & (cores > 0))
+    return Conditions(cores, load, cpu_c, offset, redlined, warnings)
 
 
 def _names(hostlist: str) -> list[str]:
@@ -79,7 +75,7 @@ def _hosts(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The indices of the known names, and which those are."""
     index = guide.fleet.index
-    hosts = np.array([index.get(name, -1) for name in names], np.intp)
+    hosts = np.fromiter(map(index.get, names, repeat(-1)), np.intp, len(names))
     known = hosts >= 0
     if not known.all():
         example = next(name for name in names if name not in index)

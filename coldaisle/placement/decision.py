@@ -64,7 +64,7 @@ class Decision:
 
 @dataclass(frozen=True)
 class _Option:
-    """`able` marks the nodes that could ever take the job so. Unknown `cores` are 0."""
+    """`able` are the hosts that could ever take the job so. Unknown `cores` are 0."""
 
     setting: Setting
     cores: int
@@ -124,26 +124,30 @@ def decide(
 def _options(guide: Guide, request: Request) -> tuple[list[_Option], list[_Option]]:
     """Those that EDP ranks, in order; and the other node types, with the job as asked."""
     fleet, known = guide.fleet, guide.known_settings(request.user, request.app)
-    allowed = _partition(guide, request.partition)
     ranked, others = list[_Option](), list[_Option]()
-    for name, of_type in fleet.of_type.items():
-        size = int(fleet.cores.max(where=of_type, initial=0))
+    for name, (able, least, size, most) in fleet.kinds.items():
         width = request.nodes or (math.ceil(request.cpus / size) if request.cpus and size else 1)
-        if not request.nodes and (most := fleet.gpus.max(where=of_type, initial=0)):
+        if most and not request.nodes:
             width = max(width, math.ceil(request.gpus / most))
         asked = request.cpus and math.ceil(request.cpus / width)
-        here = [s._replace(node_type=name) for s in known if s.node_type in (name, "")]
+        here = [row for row in known if row.node_type in (name, "")]
         tuned = best_settings(here, asked or size, width > 1)
-        setting = tuned[0] if tuned else Setting(name)
-        cores = setting.threads or asked or (0 if not size else size if width > 1 else 1)
-        able = allowed & of_type & (fleet.cores >= cores if size else True)
+        setting = tuned[0] if tuned else Setting(name, edp_js=here[0].edp_js if here else None)
+        setting = setting._replace(node_type=name)
+        cores = setting.threads or asked or (size if width > 1 else min(size, 1))
+        if request.partition:
+            able = able[_partition(guide, request.partition)[able]]
+        if size and cores > least:
+            able = able[fleet.cores[able] >= cores]
         if request.gpus:
-            able &= fleet.gpus >= request.gpus / width
+            able = able[fleet.gpus[able] >= request.gpus / width]
         if request.memory_gb:
-            able &= (fleet.memory_gb >= request.memory_gb / width) | (fleet.memory_gb == 0)
-        if np.count_nonzero(able) >= width:
-            (ranked if tuned else others).append(_Option(setting, cores, width, able))
-    return sorted(ranked, key=lambda option: option.setting.edp_js or 0), others
+            memory = fleet.memory_gb[able]
+            able = able[(memory >= request.memory_gb / width) | (memory == 0)]
+        if len(able) >= width:
+            (ranked if here else others).append(_Option(setting, cores, width, able))
+    # A node type that was swept only at other thread counts comes after those that are sure.
+    return sorted(ranked, key=lambda o: (o.setting.time_s is None, o.setting.edp_js)), others
 
 
 def _partition(guide: Guide, name: str) -> np.ndarray:
@@ -160,19 +164,28 @@ def _pick(
     guide: Guide, request: Request, habit: Habit, now: Conditions, option: _Option
 ) -> _Pick | None:
     fleet, chooser = guide.fleet, guide.chooser
-    hosts = np.flatnonzero(option.able & (now.free_cores >= max(option.cores, 1)))
+    hosts = option.able[now.free_cores[_view(option.able)] >= max(option.cores, 1)]
     if len(hosts) < option.width:
         return None
-    size = fleet.cores.take(hosts)
-    added = habit.load * (option.cores / size if size[0] else 1)
-    before = now.cpu_c.take(hosts)
-    after = chooser.temperature(hosts, now.load.take(hosts) + added) + now.offset_c.take(hosts)
-    left = np.minimum(now.free_cores.take(hosts) - option.cores, size)
+    at, sized = _view(hosts), fleet.cores[hosts[0]] > 0
+    per_core = chooser.per_core[at]
+    load = now.load[at] + habit.load * (option.cores if sized else 1) * per_core
+    before, after = now.cpu_c[at], chooser.temperature(hosts, load)
+    if now.offset_c is not None:
+        after += now.offset_c[at]
+    left = (now.free_cores[at] - option.cores) * per_core if sized else np.zeros(len(hosts))
     wants_gpus = request.gpus > 0 or habit.intensity == "gpu"
-    costs = chooser.costs(hosts, left, before, after, habit.load, wants_gpus)
+    costs = chooser.costs(at, left, before, after, habit.load, wants_gpus)
     racks = fleet.rack[hosts] if _spreads(request, habit, option) else None
     best = cheapest(costs, option.width, racks)
-    return _Pick(option, hosts[best], costs[best].mean(), float(after[best].max()), len(hosts))
+    cpu_c = math.nan if math.isnan(fleet.cpu_c[hosts[best[0]], 0]) else float(after[best].max())
+    return _Pick(option, hosts[best], costs[best].sum() / option.width, cpu_c, len(hosts))
+
+
+def _view(hosts: np.ndarray) -> np.ndarray | slice:
+    """Sorted hosts as a slice where they are one, which indexes without copying."""
+    first, last = int(hosts[0]), int(hosts[-1])
+    return slice(first, last + 1) if last - first + 1 == len(hosts) else hosts
 
 
 def _spreads(request: Request, habit: Habit, option: _Option) -> bool:
@@ -194,7 +207,9 @@ def _why(
     fleet, setting, limit = guide.fleet, pick.option.setting, guide.limits["cpu_c"]
     if ranked and pick.option is not ranked[0]:
         yield f"{ranked[0].setting.node_type} would be best by EDP, but too few are free."
-    if setting.basis == "default":
+    if setting.edp_js and not setting.time_s:
+        yield "Its sweeps rank the node types, but hold no setting that suits these CPUs."
+    elif setting.basis == "default":
         yield "No change of node type or setting is shown to lower its EDP."
     else:
         which = "least" if pick.option is ranked[0] else "next least"

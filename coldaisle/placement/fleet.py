@@ -2,10 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 KNOTS = 17
+
+
+class Kind(NamedTuple):
+    """The nodes of one type."""
+
+    hosts: np.ndarray
+    least_cores: int
+    most_cores: int
+    most_gpus: int
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,19 @@ class Fleet:
         return {name: self.node_type == name for name in sorted(set(self.node_type.tolist()))}
 
     @cached_property
+    def kinds(self) -> dict[str, Kind]:
+        return {
+            name: Kind(np.flatnonzero(mask), *map(int, (cores.min(), cores.max(), gpus.max())))
+            for name, mask in self.of_type.items()
+            for cores, gpus in [(self.cores[mask], self.gpus[mask])]
+        }
+
+    @cached_property
+    def capacity(self) -> np.ndarray:
+        """Cores. A node of unknown size holds any one job."""
+        return np.where(self.cores > 0, self.cores, np.inf)
+
+    @cached_property
     def hosts(self) -> np.ndarray:
         return np.arange(len(self))
 
@@ -60,8 +83,12 @@ class Fleet:
 
 def at_load(curves: np.ndarray, hosts: np.ndarray, load: np.ndarray) -> np.ndarray:
     """The hosts' temperatures by `Fleet.cpu_c` or `Fleet.exhaust_c`. No load exceeds 1."""
-    place = np.minimum(load, 1 - 1e-9) * (KNOTS - 1)
-    knot = place.astype(np.intp)
-    cell = hosts * KNOTS + knot
-    low = curves.take(cell)
-    return np.asarray(low + (place - knot) * (curves.take(cell + 1) - low))
+    place = np.minimum(load, 1 - 1e-9)
+    place *= KNOTS - 1
+    cell = place.astype(np.intp)
+    place -= cell
+    cell += hosts * KNOTS
+    low, high = curves.ravel()[cell], curves.ravel()[1:][cell]
+    high -= low
+    high *= place
+    return np.asarray(high + low)

@@ -97,7 +97,7 @@ class Guide:
     def known_settings(self, user: str, app: str) -> list[Setting]:
         """From the application's sweeps, else from the user's history with it."""
         rows = self.settings.get("", {}).get(app) or self.settings.get(user, {}).get(app, ())
-        return [Setting(*row) for row in rows]
+        return list(map(Setting._make, rows))
 
 
 def best_settings(known: Sequence[Setting], cores: int | None, spans_nodes: bool) -> list[Setting]:

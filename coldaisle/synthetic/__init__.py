@@ -11,10 +11,11 @@ import polars as pl
 from .files import confluent_day, room_day, sacct_text
 from .fleet import FAULTS, SHARED_FAULTS, START, TIMEZONE, make_fleet
 from .jobs import make_jobs
+from .judge import World
 from .physics import Day, run_room
-from .sweeps import make_sweeps
+from .sweeps import TRUTH, make_sweeps
 
-__all__ = ["TIMEZONE", "simulate"]
+__all__ = ["TIMEZONE", "World", "simulate"]
 
 
 def simulate(
@@ -27,7 +28,7 @@ def simulate(
     shared_faults: Collection[str] = (),
     every_min: int = 5,
     gzip: bool = True,
-) -> None:
+) -> World:
     """Write what a site would have to `folder/raw`, and the answers to `folder/truth`."""
     rng = np.random.default_rng(seed)
     raw, truth = folder / "raw", folder / "truth"
@@ -40,7 +41,8 @@ def simulate(
         raw / "nodes.csv"
     )
     (raw / "sacct.psv").write_text(sacct_text(jobs, fleet, days))
-    make_sweeps(rng).write_csv(raw / "sweeps.csv")
+    sweeps = make_sweeps(rng)
+    sweeps.drop(TRUTH).write_csv(raw / "sweeps.csv")
     meters_kwh = rng.uniform(100, 5000, nodes)
 
     def log(number: int, day: Day) -> pl.DataFrame:
@@ -79,3 +81,4 @@ def simulate(
     jobs.select("job_id", "user_name", "intensity").join(
         energy, "job_id", maintain_order="left"
     ).write_csv(truth / "jobs.csv")
+    return World(fleet, jobs, sweeps, days)

@@ -16,6 +16,7 @@ from .jobs import DAY_MIN
 _SOCKET_LAG, _FAN_LAG, _AIR_LAG = 0.33, 0.5, 0.25
 _W_PER_CFM_C = 0.57
 _BOARD_W = 45
+CONCAVITY = 0.85
 _GPU_IDLE_W, _GPU_BUSY_W = 45, 290
 _ACTIVE_CORES = pl.col("cores") * pl.col("cpu_use") * pl.col("activity")
 _SIGNALS = ("inlet", "exhaust", "cpu1", "cpu2", "gpu", "fan", "airflow", "cpu_w", "power")
@@ -30,8 +31,13 @@ class Day:
     job_energy: pl.DataFrame
 
 
-def run_room(fleet: pl.DataFrame, jobs: pl.DataFrame, days: int) -> Iterator[Day]:
-    """`jobs` needs job_id, start, end, hosts, cores, gpus, cpu_use, mem_use and activity."""
+def run_room(
+    fleet: pl.DataFrame, jobs: pl.DataFrame, days: int, only: range | None = None
+) -> Iterator[Day]:
+    """`jobs` needs job_id, start, end, hosts, cores, gpus, cpu_use, mem_use and activity.
+
+    `only` is the days to run, which may go past the last; the faults then stay as they were.
+    """
     node = {column.name: column.to_numpy() for column in fleet if column.dtype.is_numeric()}
     size = len(fleet)
     state = {
@@ -41,7 +47,7 @@ def run_room(fleet: pl.DataFrame, jobs: pl.DataFrame, days: int) -> Iterator[Day
         "gpu": np.full(size, 30.0),
     }
     stays = jobs.explode("hosts")
-    for day in range(days):
+    for day in only or range(days):
         today = stays.with_columns(
             (pl.col("start", "end") - day * DAY_MIN).clip(0, DAY_MIN)
         ).filter(pl.col("end") > pl.col("start"))
@@ -52,7 +58,7 @@ def run_room(fleet: pl.DataFrame, jobs: pl.DataFrame, days: int) -> Iterator[Day
             "gpus": _spread(today, pl.col("gpus"), size),
         }
         supply_c = _supply_c(day, days)
-        signals = _run_day(node, _faults(fleet, day), work, state, supply_c)
+        signals = _run_day(node, _faults(fleet, min(day, days - 1)), work, state, supply_c)
         yield Day(
             signals | {"cpu_use": work["cpu"], "mem_use": work["mem"]},
             supply_c,
@@ -111,7 +117,7 @@ def _run_day(
     recirculation = 0.12 * (node["slot"] / node["per_rack"]) ** 3
     in_rack = np.bincount(rack)
     busy_w = node["socket_busy_w"] * node["silicon"] * fault["switching"]
-    switching = node["socket_idle_w"] + busy_w * work["active"] ** 0.85
+    switching = node["socket_idle_w"] + busy_w * work["active"] ** CONCAVITY
     out = {name: np.empty_like(switching) for name in _SIGNALS}
     out["mem_w"] = node["memory_gb"] * (0.04 + 0.1 * work["mem"] + 0.03 * work["cpu"])
     out["gpu_w"] = _GPU_IDLE_W * node["gpus"] + _GPU_BUSY_W * node["silicon"] * work["gpus"]

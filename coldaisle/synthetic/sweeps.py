@@ -22,9 +22,11 @@ _SWEPT = (
 # These have only a profiling run, so their best setting must be predicted.
 _PROFILED = ("climate", "stencil")
 _CLOCKS_MHZ = (1600, 2000, 2400, 2800)
+TRUTH = ("true_time_s", "switching")
 
 
 def make_sweeps(rng: np.random.Generator) -> pl.DataFrame:
+    """With the truth beside each run: `true_time_s`, and the `switching` power of a busy core."""
     rows = []
     for app in _SWEPT + _PROFILED:
         work, serial, memory_bound = (
@@ -55,7 +57,9 @@ def make_sweeps(rng: np.random.Generator) -> pl.DataFrame:
                     round(time, 2),
                     round(time * watts, 1),
                     round(ipc, 3),
+                    work * (computing + waiting),
+                    activity * pace**2.4,
                 )
             )
     names = ["app", "node_type", "threads", "freq_mhz", "time_s", "energy_j", "ipc"]
-    return pl.DataFrame(rows, names, orient="row")
+    return pl.DataFrame(rows, [*names, *TRUTH], orient="row")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coldaisle.placement.fleet import KNOTS
 from coldaisle.placement.guide import Guide, Habit, Setting
 
 
@@ -40,7 +41,7 @@ class Ask:
 
 
 class Cluster:
-    """Free resources, and each node's load as its sensors would show it."""
+    """Free resources, and each node's load and temperatures as its sensors would show it."""
 
     def __init__(self, guide: Guide, tiers: Mapping[str, np.ndarray], seed: int) -> None:
         fleet = guide.fleet
@@ -48,7 +49,10 @@ class Cluster:
         self.rng = np.random.default_rng(seed)
         self.cores, self.gpus = fleet.cores.copy(), fleet.gpus.copy()
         self.memory_mb = np.floor(1024 * fleet.memory_gb)
-        self.load = np.zeros(len(fleet))
+        self.load, self._sizes = np.zeros(len(fleet)), fleet.cores.tolist()
+        # An unknown temperature reads 0.
+        self._curves = [np.nan_to_num(curves).tolist() for curves in (fleet.cpu_c, fleet.exhaust_c)]
+        self.cpu_c, self.exhaust_c = np.array(self._curves).reshape(2, -1, KNOTS)[:, :, 0].copy()
 
     def fitting(self, way: Way, allowed: np.ndarray | None = None) -> np.ndarray:
         fits = way.pool & (self.cores >= way.cores)
@@ -61,17 +65,18 @@ class Cluster:
 
     def hold(self, way: Way, hosts: list[int], load: float, sign: int) -> None:
         """Take the job's resources, or with a sign of -1 give them back."""
+        cores, added, (cpu, exhaust) = sign * way.cores, sign * load * way.busy_cores, self._curves
         for host in hosts:
-            size = self.fleet.cores[host]
-            self.cores[host] -= sign * way.cores
-            self.gpus[host] -= sign * way.gpus
-            self.memory_mb[host] -= sign * way.memory_mb
-            added = sign * load * way.busy_cores / size
-            self.load[host] = self.load[host] + added if self.cores[host] < size else 0
-
-    def cpu_c(self, hosts: np.ndarray) -> np.ndarray:
-        return self.chooser.temperature(hosts, self.load.take(hosts))
+            size = self._sizes[host]
+            self.cores[host] = free = self.cores.item(host) - cores
+            self.gpus[host] = self.gpus.item(host) - sign * way.gpus
+            self.memory_mb[host] = self.memory_mb.item(host) - sign * way.memory_mb
+            self.load[host] = now = self.load.item(host) + added / size if free < size else 0.0
+            place = now * (KNOTS - 1) if now < 1 else KNOTS - 1.000001
+            part = place - (knot := int(place))
+            self.cpu_c[host] = (1 - part) * cpu[host][knot] + part * cpu[host][knot + 1]
+            self.exhaust_c[host] = (1 - part) * exhaust[host][knot] + part * exhaust[host][knot + 1]
 
     def left(self, way: Way, hosts: np.ndarray) -> np.ndarray:
         """The share of each node's cores that would stay free."""
-        return np.asarray((self.cores.take(hosts) - way.cores) / self.fleet.cores.take(hosts))
+        return np.asarray((self.cores[hosts] - way.cores) / self.fleet.cores[hosts])

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coldaisle.placement.fleet import at_load
-
 from .cluster import Ask, Cluster, Way
 
 # The quarter of the nodes, from the coolest, that the CRESCO6 study gives each kind of job.
@@ -27,43 +25,40 @@ def random(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarra
 
 def least_allocated(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
     """Kubernetes' default: the most CPU and memory left, as shares, with ties drawn by lot."""
-    memory = np.maximum(1024 * cluster.fleet.memory_gb.take(hosts), 1)
-    left = cluster.left(way, hosts) + (cluster.memory_mb.take(hosts) - way.memory_mb) / memory
+    memory = np.maximum(1024 * cluster.fleet.memory_gb[hosts], 1)
+    left = cluster.left(way, hosts) + (cluster.memory_mb[hosts] - way.memory_mb) / memory
     return np.asarray(1e-6 * cluster.rng.random(len(hosts)) - left)
 
 
 def coolest_first(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
-    return np.asarray(np.fmax(cluster.cpu_c(hosts), 0))
+    return np.asarray(cluster.cpu_c[hosts])
 
 
 def cresco6(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
     """Below the redline, then in the job's quarter, then with exhaust at or below the mean."""
-    pool, limit = way.pool.nonzero()[0], cluster.chooser.limit_c
-    cpu = np.fmax(cluster.cpu_c(pool), 0)
-    if cpu.mean() >= limit:
+    limit, own = cluster.chooser.limit_c, cluster.cpu_c[hosts]
+    cpu, exhaust = cluster.cpu_c[way.pool], cluster.exhaust_c[way.pool]
+    if cpu.sum() >= limit * len(cpu):
         return np.full(len(hosts), np.inf)
-    exhaust = np.fmax(at_load(cluster.fleet.exhaust_c, pool, cluster.load.take(pool)), 0)
-    at = pool.searchsorted(hosts)
-    own = cpu.take(at)
-    quarter = 4 * np.sort(cpu).searchsorted(own) // len(pool)
-    away = np.abs(quarter - _QUARTERS.get(ask.habit.intensity, 0))
-    return np.asarray(
-        8 * (own >= limit) + 2 * away + (exhaust.take(at) > exhaust.mean()) + own / 1000
-    )
+    cpu.sort()
+    away = abs(4 * cpu.searchsorted(own) // len(cpu) - _QUARTERS.get(ask.habit.intensity, 0))
+    above = cluster.exhaust_c[hosts] > exhaust.sum() / len(cpu)
+    return np.asarray(8 * (own >= limit) + 2 * away + above + own / 1000)
 
 
 def tiers(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
     """The best tier of `node_placement` that has room, and the fullest node in it."""
-    return np.asarray(cluster.tiers[ask.habit.intensity].take(hosts) + cluster.left(way, hosts))
+    return np.asarray(cluster.tiers[ask.habit.intensity][hosts] + cluster.left(way, hosts))
 
 
 def coldaisle(cluster: Cluster, ask: Ask, way: Way, hosts: np.ndarray) -> np.ndarray:
     """As `place` chooses."""
-    added = ask.habit.load * way.busy_cores / cluster.fleet.cores.take(hosts)
-    after = cluster.chooser.temperature(hosts, cluster.load.take(hosts) + added)
-    left = cluster.cores.take(hosts) - way.cores
+    chooser, load = cluster.chooser, ask.habit.load
+    added = load * way.busy_cores * chooser.per_core[hosts]
+    after = chooser.temperature(hosts, cluster.load[hosts] + added)
     gpus = way.gpus > 0 or ask.habit.intensity == "gpu"
-    return cluster.chooser.costs(hosts, left, cluster.cpu_c(hosts), after, ask.habit.load, gpus)
+    before = cluster.cpu_c[hosts]
+    return chooser.costs(hosts, cluster.left(way, hosts), before, after, load, gpus)
 
 
 class Policy(NamedTuple):

@@ -8,6 +8,7 @@ import math
 from bisect import insort
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ from .policies import Policy
 
 # As a real scheduler does, a pass gives up after so many kinds of job have failed to start.
 _DEPTH = 100
+# A line's first job, and the least that it needs: nodes, cores and memory on each, and its limit.
+_Head = tuple[int, int, int, int, float]
 
 
 class Job(NamedTuple):
@@ -42,56 +45,116 @@ def schedule(jobs: Sequence[Job], cluster: Cluster, policy: Policy) -> list[Star
     return _Scheduler(jobs, cluster, policy).run()
 
 
+@dataclass
+class _Queue:
+    """A partition's. `heads` are the first jobs of its lines, in order."""
+
+    nodes: np.ndarray
+    heads: list[_Head] = field(default_factory=list)
+    reserved: np.ndarray | None = None
+    reserved_s: float = 0
+
+
 class _Scheduler:
     def __init__(self, jobs: Sequence[Job], cluster: Cluster, policy: Policy) -> None:
         self.jobs, self.cluster, self.policy = jobs, cluster, policy
         self.clock = Clock([job.release_s for job in jobs])
         self.starts: list[Start | None] = [None] * len(jobs)
-        self.running = 0
+        self.running, size = 0, len(cluster.fleet)
         # Like jobs wait in one line, so that an array of thousands costs one try.
-        self.lines: dict[Ask, deque[int]] = defaultdict(deque)
-        self.heads: list[int] = []
-        size = len(cluster.fleet)
+        self.lines = {job.ask: deque[int]() for job in jobs if job.ask.ways}
+        self.needs: dict[Ask, tuple[int, int, int, float]] = {}
+        self.queues: dict[str, _Queue] = defaultdict(lambda: _Queue(np.zeros(size, bool)))
+        for ask in self.lines:
+            ways = ask.ways + ask.tuned * policy.tunes
+            cores, memory_mb = min(w.cores for w in ways), min(w.memory_mb for w in ways)
+            self.needs[ask] = (ask.width, cores, memory_mb, ask.limit_s)
+            for way in ways:
+                self.queues[ask.partition].nodes |= way.pool
         self.limits: list[dict[int, float]] = [{} for _ in range(size)]
         self.empty_at = np.zeros(size)
         self.reserved_at = np.full(size, math.inf)
-        self.reserving: set[str] = set()
+        self.reserving = False
 
     def run(self) -> list[Start | None]:
         for now, ended, arrived in self.clock:
-            for number in ended:
-                self._end(number)
-            old = len(self.heads)
+            freed = [host for number in ended for host in self._end(number)]
+            # Where nothing was freed, what could not start before still cannot.
+            due = {
+                name: 0
+                for name, queue in self.queues.items()
+                if freed and queue.heads and (not self.running or queue.nodes[freed].any())
+            }
             for number in arrived:
-                if (ask := self.jobs[number].ask).ways:
-                    self.lines[ask].append(number)
-                    if len(self.lines[ask]) == 1:
-                        self.heads.append(number)
-            if ended and self.reserving:
-                self.reserved_at.fill(math.inf)
-                self.reserving.clear()
-            # With nothing freed, what could not start before still cannot.
-            self._pass(now, 0 if ended else old)
+                if (line := self.lines.get(ask := self.jobs[number].ask)) is not None:
+                    line.append(number)
+                    if len(line) == 1:
+                        heads = self.queues[ask.partition].heads
+                        due.setdefault(ask.partition, len(heads))
+                        heads.append((number, *self.needs[ask]))
+            self._passes(due, now)
         return self.starts
 
-    def _pass(self, now: float, place: int) -> None:
+    def _passes(self, due: dict[str, int], now: float) -> None:
+        """Oldest first. A job that starts may lift a reservation from another partition's nodes."""
+        while due:
+            name = min(due, key=lambda name: self.queues[name].heads[0])
+            queue = self.queues[name]
+            first, held = queue.heads[0], queue.reserved
+            self._pass(queue, due.pop(name), now)
+            if held is not None and queue.heads[:1] != [first]:
+                for other, behind in self.queues.items():
+                    if behind is not queue and behind.heads and behind.nodes[held].any():
+                        due[other] = 0
+
+    def _pass(self, queue: _Queue, place: int, now: float) -> None:
         """Try the lines from that place on, which is also how many have failed."""
-        heads, room = self.heads, None
+        heads = queue.heads
+        if not place:
+            queue.reserved = None
+            while heads:
+                self._apply_reservations(before=heads[0][0])
+                if not self._try(heads, 0, now):
+                    self._reserve(queue, now)
+                    break
+            self._apply_reservations()
+            place = 1
         while place < min(len(heads), _DEPTH):
-            ask = self.jobs[heads[place]].ask
-            hopeless = room is not None and not room.may_hold(ask, now)
-            if not hopeless and (start := self._choose(ask, now)):
-                line = self.lines[ask]
-                self._start(heads.pop(place), start)
-                line.popleft()
-                if line:
-                    insort(heads, line[0])
-                continue
-            if ask.partition not in self.reserving:
-                self._reserve(ask, now)
-            if not hopeless and place + 1 < len(heads):
-                room = _Room(self.cluster.cores, self.reserved_at)
-            place += 1
+            short, long = self._room(queue)
+            slack_s = queue.reserved_s - now
+            for _, width, cores, memory_mb, limit_s in heads[place:_DEPTH] if short[0] else ():
+                free, memory = short if limit_s <= slack_s else long
+                may_fit = (
+                    len(free) >= width and free[-width] >= cores and memory[-width] >= memory_mb
+                )
+                if may_fit and self._try(heads, place, now):
+                    break
+                place += 1
+            else:
+                return
+
+    def _room(self, queue: _Queue) -> list[tuple[list[float], list[float]]]:
+        """Free cores and memory, sorted: on all nodes, then on those that are not reserved.
+
+        This spares a full cluster most tries.
+        """
+        cores, memory = self.cluster.cores, self.cluster.memory_mb
+        hosts = (queue.nodes & (cores > 0)).nonzero()[0]
+        return [
+            (sorted(cores[some].tolist()), sorted(memory[some].tolist()))
+            for some in (hosts, hosts[self.reserved_at[hosts] > queue.reserved_s])
+        ]
+
+    def _try(self, heads: list[_Head], place: int, now: float) -> bool:
+        ask = self.jobs[heads[place][0]].ask
+        if not (start := self._choose(ask, now)):
+            return False
+        line = self.lines[ask]
+        self._start(line.popleft(), start)
+        del heads[place]
+        if line:
+            insort(heads, (line[0], *self.needs[ask]))
+        return True
 
     def _choose(self, ask: Ask, now: float) -> Start | None:
         for way in ask.tuned if self.policy.tunes else ():
@@ -112,17 +175,25 @@ class _Scheduler:
             return None
         return cost, Start(now, way, hosts[best].tolist())
 
-    def _reserve(self, ask: Ask, now: float) -> None:
-        soonest = []
+    def _reserve(self, queue: _Queue, now: float) -> None:
+        ask, soonest = self.jobs[queue.heads[0][0]].ask, []
         for way in ask.ways:
             ready = np.maximum(self.empty_at, now)
             ready[self.cluster.fitting(way)] = now
             pool = way.pool.nonzero()[0]
-            hosts = pool[cheapest(ready.take(pool), ask.width)]
+            hosts = pool[cheapest(ready[pool], ask.width)]
             soonest.append((ready[hosts[-1]], hosts))
-        time, hosts = min(soonest, key=lambda found: found[0])
-        self.reserved_at[hosts] = np.minimum(self.reserved_at[hosts], time)
-        self.reserving.add(ask.partition)
+        queue.reserved_s, queue.reserved = min(soonest, key=lambda found: found[0])
+
+    def _apply_reservations(self, before: float = math.inf) -> None:
+        """Those of jobs that came before that one. Partitions may overlap."""
+        if self.reserving:
+            self.reserved_at.fill(math.inf)
+        self.reserving = False
+        for queue in self.queues.values():
+            if (held := queue.reserved) is not None and queue.heads[0][0] < before:
+                self.reserved_at[held] = np.minimum(self.reserved_at[held], queue.reserved_s)
+                self.reserving = True
 
     def _start(self, number: int, start: Start) -> None:
         job, (now, way, hosts) = self.jobs[number], start
@@ -135,7 +206,7 @@ class _Scheduler:
             self.limits[host][number] = due
             self.empty_at[host] = max(self.empty_at[host], due)
 
-    def _end(self, number: int) -> None:
+    def _end(self, number: int) -> list[int]:
         start = self.starts[number]
         assert start
         self.running -= 1
@@ -143,30 +214,8 @@ class _Scheduler:
         for host in start.hosts:
             del self.limits[host][number]
             self.empty_at[host] = max(self.limits[host].values(), default=0)
+        return start.hosts
 
 
 def _due(ask: Ask, way: Way, now: float) -> float:
     return now + ask.limit_s * max(way.slowdown, 1)
-
-
-class _Room:
-    """A quick bound on what could start, which spares a full cluster most tries."""
-
-    def __init__(self, cores: np.ndarray, reserved_at: np.ndarray) -> None:
-        hosts = cores.nonzero()[0]
-        free, reserved = cores.take(hosts), reserved_at.take(hosts)
-        unreserved = reserved == math.inf
-        self._hosts = hosts, hosts[unreserved]
-        self._free = free, free[unreserved]
-        self._last = reserved.max(where=~unreserved, initial=0)
-        self._sorted: dict[tuple[int, bool], list[float]] = {}
-
-    def may_hold(self, ask: Ask, now: float) -> bool:
-        long = bool(now + ask.limit_s > self._last)
-        for way in ask.ways + ask.tuned:
-            if (free := self._sorted.get(key := (id(way.pool), long))) is None:
-                mine = self._free[long][way.pool.take(self._hosts[long])]
-                free = self._sorted[key] = sorted(mine.tolist(), reverse=True)
-            if len(free) >= ask.width and free[ask.width - 1] >= way.cores:
-                return True
-        return False

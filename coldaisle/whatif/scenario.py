@@ -11,7 +11,7 @@ import polars as pl
 from coldaisle.errors import UsageError
 from coldaisle.hostlist import fold
 from coldaisle.placement.fleet import Fleet
-from coldaisle.placement.guide import Guide
+from coldaisle.placement.guide import Guide, Setting
 from coldaisle.settings import Settings
 from coldaisle.tables import INTENSITIES, JOBS
 from coldaisle.workload.power import Activity
@@ -35,8 +35,9 @@ class Changes:
     inlet_rise_c: float = 0
 
     def __str__(self) -> str:
+        names = fold(self.fixed)
         said = (
-            self.fixed and f"{fold(self.fixed)} fixed",
+            self.fixed and f"{names if len(names) < 30 else f'{len(self.fixed)} nodes'} fixed",
             self.removed and f"{', '.join(self.removed)} removed",
             self.inlet_rise_c and f"inlet {self.inlet_rise_c:+g} °C",
         )
@@ -144,6 +145,25 @@ class Scenario:
 
     def starts(self, policy: str, seed: int = 0) -> list[Start | None]:
         return schedule(self.queued, Cluster(self.guide, self.tiers, seed), POLICIES[policy])
+
+    def plan(self, policy: str, seed: int = 0) -> pl.DataFrame:
+        """The schedule by names and in minutes, for a judge other than the fitted models."""
+        rows = [
+            (
+                job_id,
+                self.guide.fleet.node[start.hosts].tolist(),
+                *knobs,
+                start.time_s / 60,
+                run / 60,
+            )
+            for start, job_id, run in zip(
+                self.starts(policy, seed), *self.jobs["job_id", "run_s"], strict=True
+            )
+            if start and (knobs := (start.way.setting or Setting(""))[1:3])
+        ]
+        names = ["job_id", "nodes", "threads", "freq_mhz", "start", "run"]
+        kinds = {"threads": pl.Int64, "freq_mhz": pl.Float64}
+        return pl.DataFrame(rows, names, schema_overrides=kinds, orient="row")
 
     def stays(self, policy: str, seed: int = 0) -> pl.DataFrame:
         if policy == RECORDED:

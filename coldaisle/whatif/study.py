@@ -56,12 +56,10 @@ def study(
         row: dict[str, object] = {name: values[0] for name, values in found[run].items()}
         row |= {"jobs": placed, "unplaced_jobs": len(case.jobs) - placed}
         if len(found) > len(BASELINES):
-            recorded, first_fit = (found[name, ""] for name in BASELINES)
             row["verdict"], row["summary"] = verdict(
                 policy + f" with {label}" * bool(label),
                 found[run],
-                recorded,
-                first_fit,
+                [found[name, ""] for name in BASELINES[: 1 if policy == RECORDED else None]],
                 len(case.jobs) - placed,
                 len(span.nodes) * span.length_s / 3600,
             )

@@ -1,6 +1,6 @@
 """Whether a policy gains, in a word and in a sentence."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ Figures = Mapping[str, np.ndarray]
 _JUDGED = {
     "hot_node_hours": ("hot node-hours", 0.1),
     "energy_kwh": ("energy", 0.01),
+    "cooling_kwh": ("cooling energy", 0.03),
     "edp_js": ("EDP", 0.03),
 }
 # Hot hours must also change by this share of all node-hours, and the mean wait by a minute.
@@ -24,25 +25,27 @@ def interval(values: np.ndarray) -> tuple[float, float, float]:
 
 
 def verdict(
-    name: str,
-    ours: Figures,
-    recorded: Figures,
-    first_fit: Figures,
-    unplaced: int,
-    node_hours: float,
+    name: str, ours: Figures, baselines: Sequence[Figures], unplaced: int, node_hours: float
 ) -> tuple[str, str]:
-    """A change counts if it is clear against both baselines, so that the queue is not its cause."""
-    gains, losses = [], []
+    """A change counts if it is clear against every baseline, so that the queue is not its cause.
+
+    Sizes are against the first, which is the recorded placement, and waits against the last.
+    """
+    gains, losses, recorded = list[str](), list[str](), baselines[0]
+    per_kwh = [figures["cooling_kwh"][0] / figures["energy_kwh"][0] for figures in (ours, recorded)]
     for metric, (words, share) in _JUDGED.items():
-        if metric not in ours:
+        # With the same air, cooling only repeats what energy says.
+        if metric not in ours or (
+            metric == "cooling_kwh" and not abs(np.log(np.divide(*per_kwh))) > share
+        ):
             continue
         least = _LEAST_HOT_SHARE * node_hours * (metric == "hot_node_hours")
-        signs = {_sign(ours[metric], base[metric], share, least) for base in (recorded, first_fit)}
+        signs = {_sign(ours[metric], base[metric], share, least) for base in baselines}
         if signs == {-1}:
             gains.append(f"{words} by {_by(recorded[metric] - ours[metric], recorded[metric])}")
         elif signs == {1}:
             losses.append(f"{words} by {_by(ours[metric] - recorded[metric], recorded[metric])}")
-    waits = ours["mean_wait_s"], first_fit["mean_wait_s"]
+    waits = ours["mean_wait_s"], baselines[-1]["mean_wait_s"]
     if _sign(*waits, _WAIT_SHARE, _LEAST_WAIT_S) > 0:
         losses.append(f"the mean wait by {(waits[0][0] - waits[1][0]) / 60:,.0f} min")
     if unplaced:

@@ -6,13 +6,11 @@ import io
 import sys
 from importlib import import_module
 
-import typer
-
 from coldaisle.errors import ColdaisleError, UsageError
 
 from .plain import say
 
-# Each command's module. Only that of the one called is imported, so `place` starts fast.
+# Each command's module. Only that of the one called is imported, to start fast.
 _COMMANDS = {
     "demo": "setup",
     "init": "setup",
@@ -30,7 +28,14 @@ _COMMANDS = {
 }
 
 
-def _app(called: str) -> typer.Typer:
+def _run(called: str) -> None:
+    if called == "place":
+        from .placing import place
+
+        place()
+        sys.exit()
+    import typer
+
     app = typer.Typer(
         help="Hotspots, energy accounting and placement tables from an HPC cluster's own logs.",
         no_args_is_help=True,
@@ -41,7 +46,7 @@ def _app(called: str) -> typer.Typer:
     )
     for name in [called] if called in _COMMANDS else _COMMANDS:
         app.command()(getattr(import_module(f".{_COMMANDS[name]}", __package__), name))
-    return app
+    app()
 
 
 def main() -> None:
@@ -52,7 +57,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever locale cron has.
     try:
-        _app("".join(sys.argv[1:2]))()
+        _run("".join(sys.argv[1:2]))
     except (ColdaisleError, OSError) as error:
         say(f"error: {error}")
         sys.exit(2 if isinstance(error, UsageError) else 1)

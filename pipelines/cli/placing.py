@@ -1,69 +1,58 @@
-"""`place`. Unless it is given readings, it imports nothing heavier than NumPy."""
+"""`place`. A scheduler may call it for every job, so it imports nothing heavier than NumPy.
 
+That is why it uses argparse: Typer would take as long to import as all the rest takes.
+"""
+
+import argparse
 import re
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from coldaisle import placing
 from coldaisle.errors import UsageError
 from coldaisle.hostlist import expand, fold
 
-from .options import FormatOption, SiteOption
 from .plain import Format, say, show_record
 
 # A host list, then its free CPUs, or sinfo's allocated/idle/other/total.
 _FREE_LINE = re.compile(r"(\S+?)(?:[\s,;]+(?:(\d{1,9})|\d+/(\d{1,9})/\d+/\d+))?")
 
 
-def place(
-    user: Annotated[str, typer.Option(metavar="NAME", help="Whose job it is.")] = "",
-    app: Annotated[str, typer.Option(metavar="NAME", help="As in the column `app`.")] = "",
-    cpus: Annotated[
-        int | None, typer.Option(min=1, help="On all nodes. Default: the best thread count.")
-    ] = None,
-    nodes: Annotated[int | None, typer.Option(min=1, help="Default: as few as hold it.")] = None,
-    gpus: Annotated[int, typer.Option(min=0, help="On all nodes.")] = 0,
-    memory_gb: Annotated[float, typer.Option(min=0, help="On all nodes.")] = 0,
-    partition: Annotated[str, typer.Option(metavar="NAME", help="Keep to its nodes.")] = "",
-    free: Annotated[
-        str | None, typer.Option(metavar="NODES", help="Such as 'n[01-04],n07'. Default: all.")
-    ] = None,
-    free_from: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Lines of nodes and their free CPUs; - is stdin."),
-    ] = None,
-    readings: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Current readings, in any sensor format.")
-    ] = None,
-    spread: Annotated[bool, typer.Option("--spread", help="Spread a hot job over racks.")] = False,
-    site: SiteOption = Path(),
-    style: FormatOption = Format.TABLE,
-) -> None:
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "coldaisle place", description=place.__doc__, allow_abbrev=False
+    )
+    add, either = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    add("--user", default="", metavar="NAME", help="Whose job it is.")
+    add("--app", default="", metavar="NAME", help="As in the column `app`.")
+    add("--cpus", type=int, metavar="N", help="On all nodes. Default: the best thread count.")
+    add("--nodes", type=int, metavar="N", help="Default: as few as hold it.")
+    add("--gpus", type=int, default=0, metavar="N", help="On all nodes.")
+    add("--memory-gb", type=float, default=0, metavar="GB", help="On all nodes.")
+    add("--partition", default="", metavar="NAME", help="Keep to its nodes.")
+    either("--free", metavar="NODES", help="Such as 'n[01-04],n07'. Default: all.")
+    either("--free-from", type=Path, metavar="FILE", help="Nodes and free CPUs; - is stdin.")
+    add("--readings", type=Path, metavar="FILE", help="Current readings, in any sensor format.")
+    add("--spread", action="store_true", help="Spread a hot job over racks.")
+    add("--site", type=Path, default=Path(), metavar="DIR", help="The site's folder.")
+    add(
+        "--format", choices=list(map(str, Format)), default="table", help="How to print the result."
+    )
+    return parser
+
+
+def place() -> None:
     """Choose the nodes and settings for one job, and give the reasons."""
-    if free is not None and free_from:
-        raise UsageError("Give either --free or --free-from.")
-    now, doubts = None, list[str]()
-    if readings:
+    given = vars(_parser().parse_args(sys.argv[2:]))
+    style, doubts = Format(given.pop("format")), list[str]()
+    if path := given.pop("free_from"):
+        given["free"] = _free_cpus(path)
+    if path := given["readings"]:
         from coldaisle.snapshot import read_snapshot
 
-        now, doubts = read_snapshot(readings, site)
-    decision = placing.place(
-        site,
-        user=user,
-        app=app,
-        cpus=cpus,
-        nodes=nodes,
-        gpus=gpus,
-        memory_gb=memory_gb,
-        partition=partition,
-        free=_free_cpus(free_from) if free_from else free,
-        readings=now,
-        spread=spread,
-    )
+        given["readings"], doubts = read_snapshot(path, given["site"])
+    decision = placing.place(**given)
     record = asdict(decision) | {"warnings": decision.warnings + doubts}
     for warning in record["warnings"]:
         say(f"warning: {warning}")

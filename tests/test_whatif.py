@@ -1,0 +1,71 @@
+"""The replay from a lake: the nightly tables, and the command."""
+
+import json
+
+import polars as pl
+import pytest
+
+from coldaisle import open_site
+from coldaisle.synthetic import TIMEZONE, simulate
+from tests.support import build, coldaisle
+
+
+def whatif(site, *options):
+    printed = coldaisle("whatif", "--site", site, "--format=json", *options).out
+    return json.loads(printed)
+
+
+def test_a_healthy_cluster_has_no_gain(tmp_path):
+    simulate(tmp_path, seed=12, nodes=60, days=4, fault_share=0, every_min=15)
+    (tmp_path / "raw" / "sweeps.csv").unlink()
+    rows = build(tmp_path / "site", tmp_path / "raw", timezone=TIMEZONE).table("whatif")
+    assert rows.drop_nulls("verdict")["policy", "verdict"].rows() == [
+        ("coldaisle", "no gain"),
+        ("tiers", "no gain"),
+    ]
+    assert rows["summary"].drop_nulls().str.starts_with("No gain").all()
+
+
+def test_the_recorded_replay_is_near_the_meter_and_the_report_gives_the_verdict(site):
+    tables = open_site(site)
+    energy = tables.table("whatif_check").filter(metric="energy_kwh").row(0, named=True)
+    assert energy["replayed"] == pytest.approx(energy["measured"], rel=0.01)
+    intervals = tables.table("whatif_intervals").drop_nulls("low")
+    assert intervals.select(pl.col("value").is_between("low", "high").all()).item()
+    sentence = tables.table("whatif").filter(policy="coldaisle")["summary"].item()
+    assert sentence in (site / "reports" / "index.html").read_text()
+    scores = tables.sql("FROM model_scores WHERE model IN ('power', 'replay_cpu', 'usual_load')")
+    assert (scores["value"] < scores["baseline_value"]).to_list() == [True] * 3
+
+
+def test_the_command_gives_the_nightly_rows_and_takes_changes(site):
+    nightly = open_site(site).table("whatif").filter(policy="first_fit").row(0, named=True)
+    recorded, first_fit, changed = whatif(
+        site, "--from=2025-03-05", "--to=2025-03-06", "--policy=recorded", "--raise-inlet=3"
+    )
+    assert first_fit["edp_js"] == pytest.approx(nightly["edp_js"])
+    assert changed["changes"] == "inlet +3 °C"
+    assert 2 < changed["peak_c"] - recorded["peak_c"] < 3.5
+    assert changed["cooling_kwh"] < 0.85 * recorded["cooling_kwh"]
+    assert "cut cooling energy" in changed["summary"]
+
+    _, first_fit, fixed = whatif(site, "--policy=first-fit", "--fix=hotspots")
+    assert fixed["peak_c"] < first_fit["peak_c"]
+    _, first_fit, smaller = whatif(site, "--policy=first_fit", "--remove-type=a100")
+    gpu_jobs = smaller["unplaced_jobs"]
+    assert 0 < gpu_jobs == first_fit["jobs"] - smaller["jobs"]
+    assert f"{gpu_jobs} jobs could not have run" in smaller["summary"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--policy=best"], "Choose from recorded, first_fit"),
+        (["--from=2025-03-03", "--to=2025-03-04"], "no readings in the weeks before"),
+        (["--from=2030-01-01", "--to=2030-01-02"], "Nothing to replay"),
+        (["--from=2025-03-05"], "both --from and --to"),
+        (["--fix=sky999"], "no node 'sky999'"),
+    ],
+)
+def test_a_wrong_call_is_explained(site, options, message):
+    assert message in coldaisle("whatif", "--site", site, *options, code=2).err
