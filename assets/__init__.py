@@ -1,6 +1,6 @@
 """Dagster assets and checks. Each reads tables, calls the library and writes tables."""
 
-from . import daily, inputs, placement, prediction, replay, reporting, thermal, workload
+from . import daily, exporting, inputs, placement, prediction, replay, reporting, thermal, workload
 
 # Each comes after those that it reads.
 ASSETS = (
@@ -17,7 +17,8 @@ ASSETS = (
     replay.replay,
     prediction.scores,
     placement.placement_tables,
-    placement.exports,
+    placement.steered_jobs,
+    exporting.exports,
     reporting.findings,
     reporting.report,
 )

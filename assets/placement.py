@@ -1,52 +1,55 @@
-"""From heat and predictions to the placement tables and the exports."""
+"""From heat and predictions to the placement tables and what steering did."""
+
+from datetime import timedelta
 
 import dagster as dg
 import polars as pl
 
-from coldaisle.lake.exports import exported, publish_exports, table_files
-from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.store import Lake
-from coldaisle.placement import guide
+from coldaisle.lookback import days_up_to, timeline_of
 from coldaisle.placement.applications import placement
 from coldaisle.placement.checks import faults
-from coldaisle.placement.fitting import Fitted, make_guide
-from coldaisle.placement.node_order import node_placement
+from coldaisle.placement.node_order import MEMORY_DAYS, node_placement
+from coldaisle.placement.steering import steering
 from coldaisle.settings import Settings
 from coldaisle.tables import (
     APP_FORECASTS,
-    APP_PROFILES,
     EDP_ESTIMATES,
-    ENERGY_LEDGER,
     HOTSPOTS,
+    JOBS,
+    NODE_DAYS,
     NODE_PLACEMENT,
+    NODE_STEPS,
     NODE_THERMAL,
     NODES,
     PLACEMENT,
-    TABLES,
-    USER_PROFILES,
+    STEERING,
 )
+from coldaisle.thermal.days import of_present_hardware
+from coldaisle.workload.timeline import Timeline
 
-from .incremental import Frames, Result, table_asset
+from .incremental import Frames, table_asset
 from .run import Run
 
-_EXPORTED = (PLACEMENT, NODE_PLACEMENT, USER_PROFILES, APP_PROFILES)
-_FITTED = [TABLES[name] for name in Fitted._fields]
-_EXPORTS_VERSION = 1
+_STEERING_DAYS = 28
 
 
 @table_asset(
     PLACEMENT,
     NODE_PLACEMENT,
-    reads=[EDP_ESTIMATES, APP_FORECASTS, NODES, NODE_THERMAL, HOTSPOTS],
+    reads=[EDP_ESTIMATES, APP_FORECASTS, NODES, NODE_THERMAL, HOTSPOTS, NODE_DAYS],
     sections=["placement"],
-    version=1,
+    version=2,
     group="placement",
 )
 def placement_tables(lake: Lake, settings: Settings) -> Frames:
     nodes, thermal, hotspots = (lake.read(table) for table in (NODES, NODE_THERMAL, HOTSPOTS))
+    days = lake.read(NODE_DAYS, days_up_to(thermal, MEMORY_DAYS))
     return [
         placement(pl.concat([lake.read(EDP_ESTIMATES), lake.read(APP_FORECASTS)])),
-        node_placement(nodes, thermal, hotspots, settings.placement),
+        node_placement(
+            nodes, thermal, hotspots, settings.placement, of_present_hardware(days, nodes)
+        ),
     ]
 
 
@@ -59,17 +62,21 @@ def placement_is_sound(site: dg.ResourceParam[Run]) -> dg.AssetCheckResult:
     )
 
 
-# The ledger is a dependency so that its check guards the exports too.
-@dg.asset(deps=[table.name for table in (PLACEMENT, *_FITTED, ENERGY_LEDGER)], group_name="outputs")
-def exports(site: dg.ResourceParam[Run]) -> Result:
-    """The placement tables, the profiles and the guide of `place`, switched as one set."""
-    link, lake, settings = site.folder.exports, site.lake, site.settings
-    tables = [lake.fingerprint(table) for table in (PLACEMENT, *_FITTED)]
-    stamp = fingerprint(_EXPORTS_VERSION, tables, settings.limits, settings.placement)
-    if exported(link) != stamp:
-        files = table_files({table.name: lake.read(table) for table in _EXPORTED})
-        files[guide.FILE] = make_guide(Fitted(*map(lake.read, _FITTED)), settings).dump()
-        publish_exports(link, stamp, files)
-    return dg.MaterializeResult(
-        data_version=dg.DataVersion(stamp), metadata={"path": dg.MetadataValue.path(link)}
-    )
+@table_asset(
+    STEERING,
+    reads=[JOBS, NODE_STEPS, NODES, NODE_THERMAL],
+    sections=["limits"],
+    version=1,
+    group="placement",
+)
+def steered_jobs(lake: Lake, settings: Settings) -> Frames:
+    jobs = lake.scan(JOBS).drop_nulls(["advice", "start_time"]).collect()
+    if not jobs["advice"].str.starts_with("steered:").any():
+        return [STEERING.empty()]
+    last = jobs["start_time"].sort()[-1]
+    first = last - timedelta(days=_STEERING_DAYS)
+    steps = lake.scan(NODE_STEPS, [day for day in lake.days(NODE_STEPS) if day >= first.date()])
+    nodes = lake.read(NODES)["node"]
+    timeline = timeline_of(steps, nodes) or Timeline.over(first, last, 3600, nodes)
+    recent = jobs.filter(pl.col("start_time") >= first)
+    return [steering(recent, timeline, steps, settings.limits.cpu_c)]

@@ -1,9 +1,7 @@
 """The models that choose nodes, and the nightly replay."""
 
-from datetime import timedelta
-
 from coldaisle.lake.store import Lake
-from coldaisle.lookback import load_tables
+from coldaisle.lookback import days_up_to, load_tables
 from coldaisle.replay import NothingToReplayError, latest_span, scenario
 from coldaisle.settings import Settings
 from coldaisle.tables import (
@@ -36,8 +34,7 @@ from .incremental import Frames, table_asset
 )
 def load_models(lake: Lake, settings: Settings) -> Frames:
     standing = lake.read(NODE_THERMAL)
-    back = range(settings.thermal.lookback_days)
-    span = [last - timedelta(days=n) for last in standing["as_of"].head(1) for n in back]
+    span = days_up_to(standing, settings.thermal.lookback_days)
     return load_tables(lake, settings, span, standing)
 
 

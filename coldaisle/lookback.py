@@ -60,6 +60,12 @@ def thermal_inputs(lake: Lake, settings: Settings, before: date | None = None) -
     )
 
 
+def days_up_to(node_thermal: pl.DataFrame, count: int) -> list[date]:
+    """So many days, ending with the last of the look-back."""
+    back = range(count - 1, -1, -1)
+    return [last - timedelta(days=n) for last in node_thermal["as_of"].head(1) for n in back]
+
+
 def jobs_between(lake: Lake, start: datetime, end: datetime) -> pl.DataFrame:
     """Those that may have run then, with their `job_profiles`."""
     ran = (pl.col("start_time") < end) & (pl.col("end_time") > start).fill_null(True)
@@ -93,5 +99,6 @@ def load_tables(
         return [POWER_MODELS.empty(), USUAL_LOADS.empty(), node_partitions(jobs)]
     activity = Activity.of(timeline, nodes, steps, jobs)
     models = power_models(activity)
+    jobs = jobs.with_columns(pl.when(pl.col("end_time") <= end).then("intensity"))
     loads = usual_loads(jobs.join(job_loads(activity, models), JOBS.key, maintain_order="left"))
     return [models, loads, node_partitions(jobs)]

@@ -72,7 +72,9 @@ def fitted_before(lake: Lake, settings: Settings, day: date) -> Fitted:
         given.nodes,
         heat.node_thermal,
         heat.node_risk,
-        node_placement(given.nodes, heat.node_thermal, heat.hotspots, settings.placement),
+        node_placement(
+            given.nodes, heat.node_thermal, heat.hotspots, settings.placement, given.node_days
+        ),
         partitions,
         heat.heat_models,
         models,

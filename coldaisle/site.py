@@ -74,6 +74,14 @@ class Folder:
         return self.root / "reports" / "index.html"
 
     @property
+    def applied(self) -> Path:
+        return self.root / ".applied"
+
+    @property
+    def deployments(self) -> Path:
+        return self.root / ".deployments"
+
+    @property
     def dagster_home(self) -> Path:
         return self.root / ".dagster"
 

@@ -1,11 +1,18 @@
-"""Small clusters made to order, for the tests of `place` and the replay."""
+"""Small clusters made to order, for the tests of `place`, the replay and the schedulers."""
 
-from datetime import UTC, datetime
+import json
+import re
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import polars as pl
 
 from coldaisle.placement.fleet import KNOTS, Fleet
-from coldaisle.placement.guide import FILE, Guide
+from coldaisle.placement.guide import FILE, Guide, Setting
+from coldaisle.schedulers.advice import Advice
+from coldaisle.settings import Steering
+from tests.support import coldaisle, update
 
 LIMITS = {"cpu_c": 80, "gpu_c": 85, "mem_c": 85, "inlet_c": 27}
 HABITS = {"hot": {"": ("cpu", 1.0)}, "mild": {"": ("light", 0.2)}}
@@ -56,3 +63,59 @@ def site_of(folder, guide):
     (folder / "exports" / FILE).write_bytes(guide.dump())
     (folder / "coldaisle.toml").write_text("format_version = 1\n")
     return folder
+
+
+def recent_site(folder, users, *, types="aaaa", sweeps=None, options=(), **steering):
+    """n1 to n4 over the last three days: n2 runs warm and n4 cool. `users` gives their CPU use."""
+    (raw := folder / "raw").mkdir(parents=True)
+    end = datetime.now(UTC).replace(microsecond=0, second=0, minute=0)
+    times = pl.datetime_range(end - timedelta(days=3), end, "15m", eager=True).alias("time")
+    cores = [{"a": 4, "b": 8, "c": 16}[kind] for kind in types]
+    names = [f"n{n + 1}" for n in range(len(types))]
+    nodes = pl.DataFrame({"node": names, "node_type": list(types), "cores": cores})
+    nodes.write_csv(raw / "nodes.csv")
+    power = pl.Series(np.random.default_rng(0).uniform(100, 300, len(times) * len(nodes)).round())
+    heat = pl.col("node").replace_strict({"n2": 3, "n4": -3}, default=0)
+    nodes.select("node").join(times.to_frame(), how="cross").with_columns(
+        power_w=power, cpu_c=20 + heat + power / 6
+    ).write_csv(raw / "telemetry.csv")
+    pl.DataFrame(
+        {
+            "job_id": f"old{n}",
+            "user": user,
+            "job_name": "wrap",
+            "start_time": end - timedelta(hours=n + 4),
+            "end_time": end - timedelta(hours=n + 3),
+            "cpus": 1,
+            "cpu_s": 3600 * use,
+            "nodes": "n1",
+        }
+        for n, (user, use) in enumerate(users.items())
+    ).write_csv(raw / "jobs.csv")
+    if sweeps is not None:
+        sweeps.write_csv(raw / "sweeps.csv")
+    coldaisle("init", site := folder / "site", raw, "--timezone=UTC", *options)
+    steer(site, **steering)
+    return site
+
+
+def steer(site, **steering):
+    """Change those settings, and run."""
+    path = site / "coldaisle.toml"
+    text = re.sub(rf"(?m)^({'|'.join(steering)}) = .*\n", "", path.read_text())
+    lines = "".join(f"{name} = {json.dumps(value)}\n" for name, value in steering.items())
+    path.write_text(text.replace("[steering]\n", f"[steering]\n{lines}"))
+    return update(site)
+
+
+AWKWARD = "a\"b'c]]\n$(touch pwned) ${HOME} `id` \\ é"
+
+
+def advice_of(expires=2**40, **steering):
+    """Of type a, n0 is cool, n1 normal, n2 warm and n3 a hotspot. n4 and n5 are of type b."""
+    sweep = [Setting("b", None, None, None, None, 1, 1, 1, "measured")]
+    guide = guide_of([60] * 6, {"md": sweep, AWKWARD: sweep}, node_type=list("aaaabb"))
+    guide = replace(guide, habits=HABITS | {AWKWARD: {"": ("light", 0.1)}})
+    classes = ["cool", "normal", "warm", "hotspot", "normal", "normal"]
+    by_node = dict(zip(guide.fleet.index, classes, strict=True))
+    return Advice(guide, by_node, {"alias": "md", AWKWARD: AWKWARD}, expires, Steering(**steering))

@@ -212,7 +212,7 @@ def test_status_gives_the_newest_data(site):
 
 
 def test_the_python_interface(site):
-    assert package.__all__ == ["ColdaisleError", "Site", "open_site"]
+    assert package.__all__ == ["ColdaisleError", "Decision", "Site", "open_site", "place"]
     assert open_site(site).sql("SELECT count(*) FROM nodes").item() == 60
     with pytest.raises(ColdaisleError, match="no table"):
         open_site(site).table("nodes; SELECT 1")

@@ -116,7 +116,7 @@ def test_a_wide_job_is_not_starved_through_another_partition():
         ("cresco6", "mild", 0),
         ("tiers", "hot", 0),
         ("coldaisle", "hot", 1),
-        ("coldaisle", "mild", 0),
+        ("coldaisle", "mild", 3),
     ],
 )
 def test_each_policy_chooses_as_it_says(policy, user, host):

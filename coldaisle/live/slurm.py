@@ -15,7 +15,7 @@ from .retries import PassingError, with_retries
 _JOB_FIELDS = (
     "JobID,User,Account,Partition,QOS,State,ExitCode,Submit,Start,End,ElapsedRaw,Timelimit,NCPUS,"
     "NNodes,NTasks,NodeList,AllocTRES,ReqMem,TotalCPU,MaxRSS,TRESUsageInTot,ConsumedEnergyRaw,"
-    "Constraints,JobName"
+    "Constraints,AdminComment,JobName"
 )
 # Times as seconds since 1970, and lists of array tasks uncut.
 _ENVIRONMENT = {"TZ": "UTC", "SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}

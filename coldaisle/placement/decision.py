@@ -4,7 +4,6 @@ import difflib
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
 import numpy as np
 
@@ -89,7 +88,7 @@ def decide(
 ) -> Decision:
     habit, now = guide.habit(request.user, request.app), conditions(guide, free, readings)
     reasons = [_about(habit)]
-    warnings = [*_staleness(guide), *now.warnings]
+    warnings = [*guide.staleness(), *now.warnings]
     ranked, others = _options(guide, request)
     if not ranked and not others:
         raise UsageError(_too_large(guide, request))
@@ -233,16 +232,6 @@ def _why(
         yield f"It spans {len(racks)} racks." if racks else "It is not spread: no racks are known."
     elif request.spread and pick.option.width > 1:
         yield "It is too light to need spreading over racks."
-
-
-def _staleness(guide: Guide) -> list[str]:
-    age = guide.age_days(datetime.now(UTC).date())
-    if age is None:
-        return ["There are no readings behind this advice, so heat plays no part in it."]
-    stale = (
-        f"The data is stale: it ends on {guide.as_of}, {age:,} days ago. Check `coldaisle status`."
-    )
-    return [stale] * (age > guide.stale_days)
 
 
 def _too_large(guide: Guide, request: Request) -> str:

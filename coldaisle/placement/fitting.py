@@ -112,16 +112,21 @@ def _heat(nodes: pl.DataFrame, models: pl.DataFrame) -> dict[str, np.ndarray]:
 
 
 def _habits(tables: Fitted) -> dict[str, dict[str, tuple[str, float]]]:
-    """A user's label stands for their applications too, unless one has a label of its own."""
-    users = dict(tables.user_profiles["user_name", "intensity"].rows())
-    apps = dict(tables.app_profiles["app", "intensity"].rows())
-    loads = {(user, ""): None for user in users} | {("", app): None for app in apps}
-    measured = tables.usual_loads.select(pl.col("user_name", "app").fill_null(""), "load")
+    """Labels come from the profiles, but for one user's application, which has none there."""
+    labels = {
+        (user, ""): label for user, label in tables.user_profiles["user_name", "intensity"].rows()
+    }
+    labels |= {("", app): label for app, label in tables.app_profiles["app", "intensity"].rows()}
+    found = {owner: (label, LOADS[label]) for owner, label in labels.items()}
+    measured = tables.usual_loads.with_columns(pl.col("user_name", "app").fill_null(""))
+    for user, app, own, load in measured["user_name", "app", "intensity", "load"].rows():
+        found[user, app] = (
+            labels.get((user, app)) or own or labels.get((user, ""), "unknown"),
+            load,
+        )
     habits: dict[str, dict[str, tuple[str, float]]] = defaultdict(dict)
-    for (user, app), load in sorted((loads | {(u, a): x for u, a, x in measured.rows()}).items()):
-        labels = (apps.get(app), users.get(user))
-        label = next((name for name in labels if name and name != "unknown"), "unknown")
-        habits[user][app] = (label, LOADS[label] if load is None else load)
+    for (user, app), habit in sorted(found.items()):
+        habits[user][app] = habit
     return dict(habits)
 
 

@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -84,8 +84,13 @@ class Guide:
     def chooser(self) -> Chooser:
         return Chooser(self.fleet, self.limits["cpu_c"])
 
-    def age_days(self, today: date) -> int | None:
-        return (today - date.fromisoformat(self.as_of)).days if self.as_of else None
+    def staleness(self) -> list[str]:
+        """A warning, if one is due."""
+        if not self.as_of:
+            return ["There are no readings behind this advice, so heat plays no part in it."]
+        age = (datetime.now(UTC).date() - date.fromisoformat(self.as_of)).days
+        stale = f"The data is stale: it ends on {self.as_of}, {age:,} days ago."
+        return [f"{stale} Check `coldaisle status`."] * (age > self.stale_days)
 
     def habit(self, user: str, app: str) -> Habit:
         """The closest past counts. Job names repeat among users, so the user's comes first."""
@@ -111,3 +116,13 @@ def best_settings(known: Sequence[Setting], cores: int | None, spans_nodes: bool
         if not (cores and threads) or threads == cores or (threads < cores and not spans_nodes):
             best.setdefault(setting.node_type, setting)
     return list(best.values())
+
+
+def at_top_clocks(known: Sequence[Setting]) -> list[Setting]:
+    """Those whose clocks and cap are as a node type runs when nobody sets them."""
+
+    def knobs(row: Setting) -> list[float]:
+        return [knob or np.inf for knob in (row.freq_mhz, row.mem_freq_mhz, row.power_cap_w)]
+
+    tops = {row.node_type: knobs(row) for row in sorted(known, key=knobs)}
+    return [row for row in known if knobs(row) == tops[row.node_type]]

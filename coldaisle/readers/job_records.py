@@ -44,6 +44,7 @@ class Job:
     qos: str = ""
     app: str = ""
     constraints: str = ""
+    advice: str = ""
     elapsed_s: float | None = None
     time_limit_s: float | None = None
     gpus: float | None = None
@@ -99,7 +100,9 @@ def _checked(jobs: pl.DataFrame, reading: Reading) -> Iterator[Rows]:
         "cpus", "time_limit_s", "mem_request_bytes", "mem_peak_bytes", "reported_energy_j"
     )
     jobs = jobs.with_columns(
-        values.positive(measured), pl.coalesce("nodes", expand_column(jobs["hostlist"]))
+        values.positive(measured),
+        values.advice(pl.col("advice")),
+        pl.coalesce("nodes", expand_column(jobs["hostlist"])),
     )
     times = {name: jobs[name] for name in values.TIMES}
     jobs = values.checked(values.with_times(jobs, times, Clock(reading.parsing)))

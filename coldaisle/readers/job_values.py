@@ -133,14 +133,23 @@ def completed(jobs: pl.DataFrame) -> pl.DataFrame:
     )
     span = pl.duration(microseconds=(elapsed.clip(0, 1e9) * 1e6).cast(pl.Int64))
     ran = pl.col("state").is_not_null() & ~unfinished & (elapsed > 0)
-    name = pl.col("job_name")
-    stem = name.str.replace_all(_AROUND_STEM, "")
     return jobs.with_columns(
         start.fill_null(pl.when(ran).then(end - span)),
         end.fill_null(pl.when(ran).then(start + span)),
         elapsed.fill_null((end - start).dt.total_seconds(fractional=True)),
-        pl.col("app").fill_null(pl.when(stem != "").then(stem).otherwise(name)),
+        pl.col("app").fill_null(stem(pl.col("job_name"))),
     )
+
+
+def stem(name: pl.Expr) -> pl.Expr:
+    """schedulers/coldaisle.lua does the same."""
+    bare = name.str.replace_all(_AROUND_STEM, "")
+    return pl.when(bare != "").then(bare).otherwise(name)
+
+
+def advice(comment: pl.Expr) -> pl.Expr:
+    """Our part of a job's AdminComment."""
+    return comment.str.extract(r"(?:^|\s)coldaisle:([a-z]+:[a-z_]+:[\w&-]+)")
 
 
 def _orders(

@@ -22,6 +22,7 @@ _USED = {
     *("timelimit", "timelimitraw", "ncpus", "alloccpus", "reqcpus", "nnodes", "allocnodes"),
     *("nodelist", "ntasks", "totalcpu", "usercpu", "systemcpu", "reqmem", "maxrss", "alloctres"),
     *("reqtres", "allocgres", "tresusageintot", "consumedenergy", "consumedenergyraw"),
+    "admincomment",
 }
 # Fields that say no more than another does.
 _REDUNDANT = {"jobid": ["jobidraw"], "totalcpu": ["usercpu", "systemcpu"], "ncpus": ["alloccpus"]}
@@ -131,6 +132,7 @@ def _jobs(rows: pl.DataFrame, clock: Clock, *, cut: bool) -> pl.DataFrame:
             *("nodes", "cpus", "gpus", "mem_request_bytes"),
             user_name=pl.coalesce("user", "uid"),
             job_name="jobname",
+            advice=values.advice(pl.col("admincomment")),
             exit_code=pl.when(~state.is_in(UNFINISHED).fill_null(False)).then(
                 values.exit_code(pl.col("exitcode"))
             ),

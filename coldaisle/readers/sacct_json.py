@@ -48,6 +48,7 @@ def _job(job: Any) -> Job:
         qos=plain(dig(job, "qos")),
         job_name=plain(dig(job, "name")),
         constraints=plain(dig(job, "constraints")),
+        advice=plain(dig(job, "comment", "administrator")),
         state=state,
         exit_code=_exit_code(job, state),
         submit_time=_number(job, "time", "submission"),

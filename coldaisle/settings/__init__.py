@@ -15,6 +15,7 @@ from .analysis import (
     Placement as Placement,
     Report as Report,
     Schedule as Schedule,
+    Steering as Steering,
     Thermal as Thermal,
     Whatif as Whatif,
     Workload as Workload,
@@ -54,6 +55,7 @@ class Settings(Section):
     workload: Workload = Workload()
     edp: Edp = Edp()
     placement: Placement = Placement()
+    steering: Steering = Steering()
     whatif: Whatif = Whatif()
     report: Report = Report()
     schedule: Schedule = Schedule()

@@ -122,6 +122,23 @@ class Placement(Section):
     )
 
 
+class Steering(Section):
+    slurm_conf: str = Field(default="", description="Slurm's slurm.conf; needed for its exports")
+    lsb_hosts: str = Field(default="", description="LSF's lsb.hosts; needed to apply to it")
+    partitions: tuple[str, ...] = Field(
+        default=(), description='Partitions or queues to steer, or ["*"]; elsewhere jobs get advice'
+    )
+    share: float = Field(
+        default=1.0, ge=0, le=1, description="The share of their jobs that is steered, by lot"
+    )
+    weights: bool = Field(
+        default=False, description="Have Slurm fill cool nodes first, for every job"
+    )
+    tune: tuple[Literal["threads", "frequency"], ...] = Field(
+        default=(), description='What may be changed of jobs that opt in: "threads", "frequency"'
+    )
+
+
 class Whatif(Section):
     days: int = Field(
         default=3, ge=0, le=90, description="Days that are replayed each night; 0 for none"

@@ -38,6 +38,7 @@ from .inputs import (
 from .replays import (
     NODE_PARTITIONS as NODE_PARTITIONS,
     POWER_MODELS as POWER_MODELS,
+    STEERING as STEERING,
     USUAL_LOADS as USUAL_LOADS,
     WHATIF as WHATIF,
     WHATIF_CHECK as WHATIF_CHECK,

@@ -148,6 +148,7 @@ JOBS = Table(
         Column("mem_request_bytes", INT, "For the whole job"),
         Column("mem_peak_bytes", INT, "For the whole job: its largest step"),
         Column("reported_energy_j", FLOAT, "The scheduler's own figure, for whole nodes"),
+        Column("advice", TEXT, "What coldaisle recorded at submission: mode:intensity:preference"),
     ),
 )
 

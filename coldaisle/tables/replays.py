@@ -1,4 +1,4 @@
-"""The tables behind choosing nodes for a job, and those of the replay."""
+"""The tables behind choosing nodes for a job, and those that show what it gains."""
 
 from .inputs import NODE
 from .results import MODEL_SCORES
@@ -28,6 +28,7 @@ USUAL_LOADS = Table(
     columns=(
         Column("user_name", TEXT, "Null: any user"),
         Column("app", TEXT, "Null: any application"),
+        Column("intensity", TEXT, "The label with the most core-hours, of jobs that have ended"),
         Column("load", FLOAT, "0 is idle, and 1 is full power"),
         Column("core_hours", FLOAT, "Those behind it"),
     ),
@@ -106,4 +107,22 @@ WHATIF_SCORES = Table(
     "The rows of `model_scores` that come from the replayed days.",
     MODEL_SCORES.key,
     MODEL_SCORES.columns,
+)
+
+STEERING = Table(
+    "steering",
+    "Measured. Steered jobs against the rest over the last four weeks, by submission.",
+    key=("intensity", "metric"),
+    columns=(
+        Column("intensity", TEXT, "As the jobs were labelled at submission"),
+        Column("metric", TEXT, "`cpu_c`, `hot_pct` or `node_power_w` of their nodes; or `wait_s`"),
+        Column("steered", FLOAT, "The steered jobs' mean"),
+        Column("rest", FLOAT, "That of the rest"),
+        Column("change", FLOAT, "The first less the second"),
+        Column("change_low", FLOAT, "The low end of its 95% interval"),
+        Column("change_high", FLOAT, "The high end"),
+        Column("steered_submissions", INT, "Those behind the first"),
+        Column("rest_submissions", INT, "Those behind the second"),
+        Column("rest_mode", TEXT, "`control`, set apart by lot; else `advised`, which may differ"),
+    ),
 )

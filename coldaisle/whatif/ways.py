@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coldaisle.placement.guide import Guide, Setting, best_settings
+from coldaisle.placement.guide import Guide, Setting, at_top_clocks, best_settings
 
 from .cluster import Ask, Way
 
@@ -124,12 +124,8 @@ class Asks:
 
 def _untuned(known: Sequence[Setting], node_type: str, shape: Shape) -> Setting | None:
     """The job's own threads on that node type, with every other knob at its top."""
-    rows = [
-        row
-        for row in known
-        if row.node_type in (node_type, "") and row.threads in (round(shape.cores), None)
-    ]
-    return max(rows, key=lambda row: [knob or np.inf for knob in row[2:5]], default=None)
+    rows = (row for row in at_top_clocks(known) if row.node_type in (node_type, ""))
+    return next((row for row in rows if row.threads in (round(shape.cores), None)), None)
 
 
 def _watts(row: Setting) -> float:

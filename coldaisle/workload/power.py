@@ -200,9 +200,13 @@ def usual_loads(jobs: pl.DataFrame) -> pl.DataFrame:
     """`jobs` is joined to `job_loads`. A row per user and application, user, and application."""
     hours = pl.col("core_hours")
     mean = ((pl.col("load") * hours).sum() / hours.sum()).round(6)
-    return pl.concat(
-        USUAL_LOADS.conform(
-            jobs.drop_nulls([*owner, "load"]).group_by(owner).agg(hours.sum(), load=mean)
+    label = pl.col("intensity")
+
+    def of(owner: list[str]) -> pl.DataFrame:
+        known = jobs.drop_nulls([*owner, "load"]).with_columns(
+            labelled=(hours * label.is_not_null()).sum().over(*owner, label).round(6)
         )
-        for owner in (["user_name", "app"], ["user_name"], ["app"])
-    )
+        most = label.sort_by("labelled", label).drop_nulls().last()
+        return USUAL_LOADS.conform(known.group_by(owner).agg(hours.sum(), most, load=mean))
+
+    return pl.concat(map(of, (["user_name", "app"], ["user_name"], ["app"])))

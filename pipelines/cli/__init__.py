@@ -23,6 +23,8 @@ _COMMANDS = {
     "serve": "operate",
     "place": "placing",
     "whatif": "replaying",
+    "apply": "rollout",
+    "deploy": "rollout",
     "advise": "tune",
     "sweep": "tune",
 }

@@ -7,6 +7,7 @@ from coldaisle.tables import (
     MODEL_SCORES,
     NODE_PLACEMENT,
     PLACEMENT,
+    STEERING,
 )
 
 from ..view import View
@@ -23,6 +24,7 @@ def placement(view: View) -> Section:
         "advised": advised.head(_ROWS).to_dicts(),
         "unchanged": len(rows) - len(advised),
         "classes": order.group_by("node_class", maintain_order=True).len().rows(),
+        "steering": view.read(STEERING).to_dicts(),
         "scores": view.read(MODEL_SCORES).to_dicts(),
     }
 

@@ -1,5 +1,6 @@
 """Starting and stopping real servers."""
 
+import json
 import os
 import socket
 import subprocess
@@ -68,6 +69,8 @@ StateSaveLocation={dir}/state
 SlurmctldPidFile={dir}/slurmctld.pid
 SlurmdPidFile={dir}/slurmd-%n.pid
 SlurmdSpoolDir={dir}/spool-%n
+{nodes}"""
+TWO_SIZES = """\
 NodeName=n[1-2] NodeHostname={host} NodeAddr=127.0.0.1 Port=[27001-27002] CPUs=4 RealMemory=4000
 NodeName=DEFAULT Features=large
 NodeName=n[3-4] NodeHostname={host} NodeAddr=127.0.0.1 Port=[27003-27004] CPUs=8 RealMemory=8000
@@ -85,17 +88,18 @@ StorageUser=root
 
 
 @contextmanager
-def slurm_cluster(folder):
+def slurm_cluster(folder, nodes=TWO_SIZES):
     """Four nodes with accounting. $SLURM_CONF must name `folder/slurm.conf`. Gives slurmdbd."""
     values = {"dir": folder, "host": socket.gethostname().partition(".")[0]}
     for name, text in {
-        "slurm.conf": SLURM_CONF.format(**values),
+        "slurm.conf": SLURM_CONF.format(**values, nodes=nodes.format(**values)),
         "slurmdbd.conf": SLURMDBD_CONF.format(**values),
         "cgroup.conf": "CgroupPlugin=cgroup/v1\n",
         "munge.key": os.urandom(64).hex(),
     }.items():
         (folder / name).write_text(text)
-        (folder / name).chmod(0o600)
+        (folder / name).chmod(0o644 if name in ("slurm.conf", "cgroup.conf") else 0o600)
+    folder.chmod(0o755)
     database = ["--no-defaults", f"--datadir={folder}/db", "--user=root"]
     subprocess.run(["mariadb-install-db", *database], check=True, capture_output=True)
     with ExitStack() as stack:
@@ -122,5 +126,54 @@ def slurm_cluster(folder):
         try:
             yield accounting
         finally:
-            output("scancel", "--user=root")
-            wait_until(lambda: not output("squeue", "-h"), "the jobs to end")
+            cancel_all()
+
+
+def cancel_all():
+    output("scancel", *output("squeue", "-h", "-o", "%A").split())
+    wait_until(lambda: not output("squeue", "-h"), "the jobs to end")
+
+
+@contextmanager
+def kubernetes_cluster(folder):
+    """The control plane alone: pods are bound to nodes, but never run. Gives its kubeconfig."""
+    key, tokens, config = (folder / name for name in ("key.pem", "tokens.csv", "kubeconfig"))
+    subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
+    tokens.write_text(f"{(token := os.urandom(16).hex())},admin,1,system:masters\n")
+    server = {"server": "https://127.0.0.1:6443", "insecure-skip-tls-verify": True}
+    access = {
+        "clusters": [{"name": "test", "cluster": server}],
+        "users": [{"name": "test", "user": {"token": token}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "current-context": "test",
+    }
+    config.write_text(json.dumps({"apiVersion": "v1", "kind": "Config"} | access))
+    with ExitStack() as stack:
+
+        def start(*command):
+            stack.enter_context(running(command, folder / f"{command[0]}.log"))
+
+        def answers(*words):
+            return output("kubectl", f"--kubeconfig={config}", "get", *words)
+
+        start("etcd", f"--data-dir={folder}/etcd", "--unsafe-no-fsync")
+        start(
+            "kube-apiserver",
+            "--etcd-servers=http://127.0.0.1:2379",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            f"--cert-dir={folder}",
+            f"--token-auth-file={tokens}",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+            "--service-account-issuer=test",
+            "--service-cluster-ip-range=127.1.0.0/24",
+        )
+        wait_until(lambda: answers("--raw=/readyz") == "ok", "the API server")
+        client = [f"--kubeconfig={config}", "--secure-port=0", "--leader-elect=false"]
+        start("kube-scheduler", *client)
+        controllers = "--controllers=job,serviceaccount,garbagecollector,namespace,podgc"
+        start("kube-controller-manager", *client, controllers)
+        wait_until(lambda: answers("serviceaccount", "default"), "the controllers")
+        yield config

@@ -1,0 +1,78 @@
+"""The exports: tables, the guide of `place`, and each scheduler's files, switched as one set."""
+
+from datetime import timedelta
+
+import dagster as dg
+import polars as pl
+
+from coldaisle.lake.exports import exported, publish_exports, table_files
+from coldaisle.lake.fingerprint import fingerprint
+from coldaisle.lake.store import Lake
+from coldaisle.placement.fitting import Fitted, make_guide
+from coldaisle.placement.guide import FILE as GUIDE_FILE
+from coldaisle.schedulers import manifest
+from coldaisle.schedulers.advice import Advice
+from coldaisle.schedulers.kubernetes import kubernetes_files
+from coldaisle.schedulers.lsf import lsf_files
+from coldaisle.schedulers.slurm import slurm_files
+from coldaisle.schedulers.slurm_conf import SlurmConf
+from coldaisle.settings import Settings
+from coldaisle.tables import (
+    APP_PROFILES,
+    ENERGY_LEDGER,
+    JOBS,
+    MODEL_SCORES,
+    NODE_DAYS,
+    NODE_PLACEMENT,
+    PLACEMENT,
+    TABLES,
+    USER_PROFILES,
+)
+
+from .incremental import Result
+from .run import Run
+
+_VERSION = 1
+_EXPORTED = (PLACEMENT, NODE_PLACEMENT, USER_PROFILES, APP_PROFILES)
+_FITTED = [TABLES[name] for name in Fitted._fields]
+# The ledger is among them so that its check guards the exports too.
+_READS = (PLACEMENT, *_FITTED, JOBS, MODEL_SCORES, ENERGY_LEDGER)
+
+
+@dg.asset(deps=[table.name for table in _READS], group_name="outputs")
+def exports(site: dg.ResourceParam[Run]) -> Result:
+    """The placement tables, and what `place` and the schedulers read, with a manifest."""
+    link, lake, settings = site.folder.exports, site.lake, site.settings
+    path = settings.steering.slurm_conf
+    conf = SlurmConf.read(site.folder.root / path) if path else None
+    stamp = fingerprint(
+        _VERSION,
+        [lake.fingerprint(table) for table in _READS],
+        [settings.limits, settings.placement, settings.steering, settings.edp],
+        conf and [conf.folder, conf.path, conf.digest, conf.default_memory_mb],
+    )
+    if exported(link) != stamp:
+        publish_exports(link, stamp, _files(lake, settings, conf))
+    return dg.MaterializeResult(
+        data_version=dg.DataVersion(stamp), metadata={"path": dg.MetadataValue.path(link)}
+    )
+
+
+def _files(lake: Lake, settings: Settings, conf: SlurmConf | None) -> dict[str, bytes]:
+    fitted = Fitted(*map(lake.read, _FITTED))
+    guide, began = make_guide(fitted, settings), pl.col("start_time")
+    recent = began >= began.max() - timedelta(days=settings.edp.lookback_days)
+    names = lake.scan(JOBS).filter(recent).select("job_name", "app").unique().collect()
+    advice = Advice.of(guide, fitted.node_placement, names, settings.steering)
+    schedulers = {
+        "slurm": slurm_files(advice, conf) if conf else {},
+        "lsf": lsf_files(advice),
+        "kubernetes": kubernetes_files(advice),
+    }
+    files = table_files({table.name: lake.read(table) for table in _EXPORTED})
+    files[GUIDE_FILE] = guide.dump()
+    for scheduler, texts in schedulers.items():
+        for name, text in texts.items():
+            files[f"{scheduler}/{name}"] = text.encode("utf-8", "surrogateescape")
+    facts = manifest.manifest(files, lake.days(NODE_DAYS), lake.read(MODEL_SCORES))
+    return files | {manifest.FILE: facts}

@@ -1,0 +1,1 @@
+"""Handing the exports to schedulers, and launching workloads on Kubernetes."""

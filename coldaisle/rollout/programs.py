@@ -1,0 +1,38 @@
+"""Running a scheduler's own commands. None goes through a shell."""
+
+import json
+import os
+import shlex
+import subprocess
+from collections.abc import Mapping
+from typing import Any
+
+from coldaisle.errors import ColdaisleError, UsageError
+
+
+def call(*command: str, env: Mapping[str, str] = {}, timeout_s: float | None = 120) -> str:
+    """What it prints."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={**os.environ, **env},
+            timeout=timeout_s,
+            check=False,
+        )
+    except OSError as error:
+        raise UsageError(f"{command[0]} cannot be run: {error.strerror}. Put it on PATH.") from None
+    except subprocess.TimeoutExpired:
+        raise ColdaisleError(f"{command[0]} did not answer in {timeout_s} s.") from None
+    if done.returncode:
+        said = (done.stderr or done.stdout).strip()[-2000:]
+        raise ColdaisleError(f"`{shlex.join(command)[:200]}` failed: {said}")
+    return done.stdout
+
+
+def kubectl_get(*what: str) -> list[dict[str, Any]]:
+    items: list[dict[str, Any]] = json.loads(call("kubectl", "get", *what, "-o", "json"))["items"]
+    return items

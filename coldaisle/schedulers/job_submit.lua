@@ -1,0 +1,11 @@
+-- Written by coldaisle. A site with a script of its own copies the two marked lines into it.
+
+function slurm_job_submit(job, partitions, uid)
+  local found, coldaisle = pcall(dofile, __FOLDER__ .. "/coldaisle.lua") -- copy this
+  if found then coldaisle.submit(job, partitions) end -- and this
+  return slurm.SUCCESS
+end
+
+function slurm_job_modify(job, record, partitions, uid)
+  return slurm.SUCCESS
+end

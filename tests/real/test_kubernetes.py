@@ -1,0 +1,186 @@
+"""`apply` and `deploy` against a real control plane, through Terraform and OpenTofu."""
+
+import json
+import os
+import shutil
+import subprocess
+from datetime import UTC, datetime, timedelta
+from importlib.resources import files
+
+import polars as pl
+import pytest
+
+from coldaisle import open_site, place
+from tests.clusters import recent_site
+from tests.real.servers import kubernetes_cluster, output, wait_until
+from tests.support import coldaisle, update
+
+AWKWARD = 'echo "a\'b" ]]\n$(touch x) ${HOME} %{ if } $$'
+CPUS = {"n1": 4, "n2": 4, "n3": 4, "n4": 4, "n5": 8, "n6": 16}
+# Every application is best with 2 threads on type a, and next with 4 on type b.
+SWEEPS = pl.DataFrame(
+    {"app": app, "node_type": kind, "threads": threads, "time_s": time * n, "energy_j": energy * n}
+    for n, app in enumerate(["md", "cfd", "fft", "qcd", "sort", "scan"], 1)
+    for kind, threads, time, energy in [
+        ("a", 2, 100, 8000),
+        ("a", 4, 99, 16_000),
+        ("b", 4, 90, 12_000),
+        ("b", 8, 80, 20_000),
+    ]
+)
+
+
+def kubectl(*words, given=None):
+    done = subprocess.run(["kubectl", *words], input=given, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kube")
+    # OpenTofu looks for the provider under its own registry's name, which it is asked for.
+    (folder / "main.tf").write_text('data "kubernetes_nodes" "all" {}')
+    (plugins,) = [*os.scandir(f"{os.environ['COLDAISLE_TOOLS']}/plugins")]
+    for program in ("terraform", "tofu"):
+        registry = output(program, f"-chdir={folder}", "providers").split("[")[1].split("/")[0]
+        shutil.copytree(plugins.path, folder / "mirror" / registry, copy_function=os.symlink)
+    mirror = f'provider_installation {{\n filesystem_mirror {{ path = "{folder}/mirror" }}\n}}\n'
+    (folder / "tfrc").write_text(mirror)
+    with kubernetes_cluster(folder) as config, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(config))
+        patch.setenv("TF_CLI_CONFIG_FILE", str(folder / "tfrc"))
+        for name, cpus in CPUS.items():
+            room = {"cpu": str(cpus), "memory": "16Gi", "pods": "50"}
+            status = {"capacity": room, "allocatable": room}
+            node = {
+                "apiVersion": "v1",
+                "kind": "Node",
+                "metadata": {"name": name},
+                "status": status,
+            }
+            kubectl("create", "-f-", given=json.dumps(node))
+        kubectl("taint", "nodes", "--all", "node.kubernetes.io/not-ready-")
+        yield recent_site(folder, {"ana": 1}, types="aaaabc", sweeps=SWEEPS)
+
+
+def deploy(site, *options):
+    return json.loads(coldaisle("deploy", "--site", site, "--format=json", *options).out)[0]
+
+
+def pods(*selector):
+    return json.loads(kubectl("get", "pods", "-ojson", *selector))["items"]
+
+
+def bound(job):
+    def found():
+        return [pod for pod in pods(f"-ljob-name={job}") if "nodeName" in pod["spec"]]
+
+    wait_until(found, f"a pod of {job} to be bound", 30)
+    (pod,) = found()
+    return pod
+
+
+def placed(job):
+    spec = bound(job)["spec"]
+    container = spec["containers"][0]
+    threads = {item["name"]: item["value"] for item in container["env"]}["OMP_NUM_THREADS"]
+    assert (
+        container["resources"]["limits"] == container["resources"]["requests"] == {"cpu": threads}
+    )
+    return spec["nodeName"], int(threads)
+
+
+def predicted(site, app):
+    decision = place(site, app=app)
+    assert (decision.node_type, decision.threads) == ("a", 2)
+    return decision.nodes[0], 2
+
+
+def labels():
+    nodes = json.loads(kubectl("get", "nodes", "-ojson"))["items"]
+    return {node["metadata"]["name"]: node["metadata"].get("labels", {}) for node in nodes}
+
+
+def test_kube_nodes_are_labelled_and_unlabelled(site):
+    kubectl("label", "node", "n4", "own=kept")
+    start = labels()
+    assert "+coldaisle/class=cool" in coldaisle("apply", "kubernetes", "--site", site).out
+    assert labels() == start
+    coldaisle("apply", "kubernetes", "--site", site, "--yes")
+    assert labels()["n4"] == {"own": "kept", "coldaisle/class": "cool", "coldaisle/type": "a"}
+    kubectl("apply", "--dry-run=server", "-f", site / "exports" / "kubernetes" / "labels.yaml")
+    coldaisle("apply", "kubernetes", "--site", site, "--rollback", "--yes")
+    assert labels() == start
+
+
+def test_kube_scheduler_binds_a_terraform_job_as_predicted_and_anew_on_the_fallbacks(site):
+    workload = ["example/md:1", "--app=md", "--run", AWKWARD, "--build=make", "--workdir=/w"]
+    assert "1 to add" in coldaisle("deploy", "--site", site, *workload, "--plan").out
+    assert pods() == []
+    first = deploy(site, *workload)
+    assert (placed(first["job"]), first["basis"]) == (predicted(site, "md"), "measured")
+    spec = bound(first["job"])["spec"]
+    # The kubelet turns each doubled dollar back into one.
+    assert spec["containers"][0]["command"] == ["/bin/sh", "-c", AWKWARD.replace("$", "$$")]
+    assert spec["initContainers"][0]["command"][-1] == "make"
+    assert deploy(site, *workload)["job"] == first["job"]
+
+    kubectl("cordon", "n1", "n2", "n3", "n4")
+    assert placed(deploy(site, *workload)["job"]) == ("n5", 4)
+    kubectl("cordon", "n5")
+    last = deploy(site, *workload)
+    assert placed(last["job"]) == ("n6", 2)
+    assert kubectl("get", "jobs", "-oname").split() == [f"job.batch/{last['job']}"]
+    kubectl("uncordon", *CPUS)
+    coldaisle("deploy", "--site", site, *workload, "--destroy")
+    assert kubectl("get", "jobs", "-oname") == ""
+
+
+def test_kube_profiles_a_new_workload_and_opentofu_then_launches_it_as_predicted(site):
+    workload = ["example/new:1", "--terraform=tofu"]
+    first = deploy(site, *workload)
+    assert (placed(first["job"]), first["basis"]) == (("n5", 8), "profiling")
+
+    end = datetime.now(UTC) - timedelta(hours=3)
+    times = {"startedAt": f"{end - timedelta(seconds=400):%FT%TZ}", "finishedAt": f"{end:%FT%TZ}"}
+    ended = {"name": "run", "state": {"terminated": {"exitCode": 0} | times}}
+    status = json.dumps({"status": {"phase": "Succeeded", "containerStatuses": [ended]}})
+    name = bound(first["job"])["metadata"]["name"]
+    kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "-p", status)
+    assert "took 400 s" in coldaisle("deploy", "--site", site).err
+    coldaisle("deploy", "--site", site)
+    (run,) = update(site).table("sweeps").filter(app=first["app"]).to_dicts()
+    assert (run["node_type"], run["threads"], run["time_s"]) == ("b", 8, 400)
+    assert 100 <= run["energy_j"] / 400 <= 300
+
+    second = deploy(site, *workload)
+    assert (placed(second["job"]), second["basis"]) == (predicted(site, first["app"]), "predicted")
+    assert open_site(site).table("rejects").is_empty()
+
+
+def test_the_terraform_module_works_by_itself_and_takes_the_nearest_fit(site, tmp_path):
+    module = files("coldaisle.rollout") / "terraform"
+    (tmp_path / "main.tf").write_text(f"""
+        provider "kubernetes" {{ config_path = "{os.environ["KUBECONFIG"]}" }}
+        module "solver" {{
+          source = "{module}"
+          name   = "solver"
+          image  = "example/solver:1"
+          cpus   = 6
+          nodes  = ["absent", "n1"]
+        }}
+        output "job" {{ value = module.solver.job }}
+    """)
+
+    def terraform(*words):
+        env = os.environ | {"CHECKPOINT_DISABLE": "1"}
+        done = subprocess.run(["terraform", *words], cwd=tmp_path, env=env, capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()
+        return done.stdout.decode()
+
+    terraform("init")
+    terraform("apply", "-auto-approve")
+    assert placed(terraform("output", "-raw", "job")) == ("n5", 6)
+    terraform("destroy", "-auto-approve")
+    terraform("fmt", "-check", str(module))

@@ -1,0 +1,101 @@
+"""The job_submit script under Lua alone, for what a real Slurm cannot be made to show."""
+
+import subprocess
+
+import polars as pl
+import pytest
+from hypothesis import given, strategies as st
+
+from coldaisle.quoting import lua
+from coldaisle.readers.job_values import stem
+from coldaisle.schedulers.slurm import TABLE_FILE, slurm_files
+from coldaisle.schedulers.slurm_conf import SlurmConf
+from tests.clusters import AWKWARD, advice_of
+
+CONF = """\
+DefMemPerCPU=1000
+NodeName=n[0-3] CPUs=8 RealMemory=16000
+NodeName=n[4-5] CPUs=8 RealMemory=4000 Gres=gpu:2
+"""
+
+
+def run_lua(text):
+    done = subprocess.run(["lua5.1", "-"], input=text.encode(), capture_output=True, check=True)
+    return done.stdout.decode()
+
+
+@given(st.text() | st.just(AWKWARD))
+def test_any_text_stays_text_in_lua(text):
+    assert run_lua(f"io.write({lua(text)})") == text
+
+
+def installed(folder, **options):
+    (folder / "slurm.conf").write_text(CONF)
+    conf = SlurmConf.read(folder / "slurm.conf")
+    for name, text in slurm_files(advice_of(**options), conf).items():
+        (folder / name).write_text(text)
+    conf.path.write_text(conf.adopted)
+    return folder
+
+
+def submitted(folder, *jobs, nodes="n[0-5]"):
+    """Each job's advice and preference."""
+    printed = run_lua(f"""
+        slurm = {{ SUCCESS = 0, NO_VAL = 4294967294, NO_VAL16 = 65534, log_error = error }}
+        dofile({lua(str(folder / "job_submit.lua"))})
+        for _, job in ipairs({lua([{"min_cpus": 1, "user_name": "hot"} | job for job in jobs])}) do
+          assert(slurm_job_submit(job, {{ main = {{ flag_default = 1, nodes = "{nodes}" }} }}) == 0)
+          print(job.admin_comment, job.prefer)
+        end""")
+    return [tuple(line.split("\t")) for line in printed.splitlines()]
+
+
+def test_lua_knows_awkward_users_and_steers_by_edp_where_the_job_fits(tmp_path):
+    folder = installed(tmp_path, partitions=["main"])
+    jobs = [
+        {"user_name": AWKWARD},
+        {"name": "md"},
+        {"name": "md", "min_cpus": 8},
+        {"name": "alias"},
+    ]
+    assert [advice for advice, _ in submitted(folder, *jobs)] == [
+        "coldaisle:steered:light:warm",
+        "coldaisle:steered:cpu:normal&type_b",
+        "coldaisle:steered:cpu:cool",
+        "coldaisle:steered:cpu:normal&type_b",
+    ]
+
+
+def test_lua_prefers_nothing_that_might_not_exist(tmp_path):
+    folder = installed(tmp_path, partitions=["*"])
+    gpus, wide = {"tres_per_node": "gres:gpu:1"}, {"num_tasks": 40, "min_cpus": 40}
+    assert submitted(folder, gpus, wide) == [
+        ("coldaisle:steered:cpu:normal", "coldaisle_normal"),
+        ("coldaisle:unsure:cpu:none", "nil"),
+    ]
+    assert submitted(folder, gpus, nodes="n[0-5],new[1,3]")[0][1] == "nil"
+
+
+def test_lua_steers_about_the_share(tmp_path):
+    drawn = submitted(installed(tmp_path, partitions=["*"], share=0.25), *[{}] * 2000)
+    assert sum(prefer != "nil" for _, prefer in drawn) == pytest.approx(500, abs=100)
+
+
+@pytest.mark.parametrize("fault", ["old", "no table", "cut table", "no module", "no include"])
+def test_lua_does_nothing_without_a_current_table(tmp_path, fault):
+    folder = installed(tmp_path, partitions=["*"], expires=1 if fault == "old" else 2**40)
+    {
+        "old": lambda: None,
+        "no table": (folder / TABLE_FILE).unlink,
+        "cut table": lambda: (folder / TABLE_FILE).write_text("return {"),
+        "no module": (folder / "coldaisle.lua").unlink,
+        "no include": lambda: (folder / "slurm.conf").write_text(CONF),
+    }[fault]()
+    assert submitted(folder, {}) == [("nil", "nil")]
+
+
+def test_lua_finds_the_stem_that_the_lake_does(tmp_path):
+    names = ["md", "md_7", "./md-1.2.sh", "/a/b/md 3.sbatch", "md.txt", "a/md", "md_", "md2x", "7"]
+    drawn = submitted(installed(tmp_path), *({"name": name} for name in names))
+    stems = pl.select(stem(pl.lit(pl.Series(names)))).to_series()
+    assert ["type_b" in advice for advice, _ in drawn] == (stems == "md").to_list()
