@@ -42,6 +42,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/clusters.py
 	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/placement_speed.py
+	$(BIN)/python benchmarks/tradeoffs.py
 
 docs: $(INSTALLED)
 	$(BIN)/python -m coldaisle.tables.dictionary data/README.md

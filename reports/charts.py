@@ -46,9 +46,9 @@ _TICKS = {
 }
 
 
-def filled(spec: Spec, **tables: pl.DataFrame) -> Spec:
+def filled(spec: Spec, digits: int = 4, /, **tables: pl.DataFrame) -> Spec:
     """With its data, by column, which takes half the room. The page turns that into rows."""
-    plain = (cs.float().fill_nan(None).round_sig_figs(4), cs.temporal().dt.epoch("ms"))
+    plain = (cs.float().fill_nan(None).round_sig_figs(digits), cs.temporal().dt.epoch("ms"))
     columns = {
         name: rows.with_columns(*plain).to_dict(as_series=False)
         for name, rows in tables.items()
@@ -149,6 +149,26 @@ def ranges(unit: str, colours: Mapping[str, str], height: int) -> Spec:
         rows.mark_circle(size=70, opacity=1).encode(x=alt.X("value:Q", title=unit)),
     )
     return _spec(alt.layer(*layers), "", height)
+
+
+def curves(title: str, across: str, up: str, colours: Mapping[str, str], *, dots: bool) -> Spec:
+    """Takes rows of x, y and series, and rules of x, y and label to mark."""
+    x = alt.X("x:Q", title=across, scale=alt.Scale(zero=False))
+    y = alt.Y("y:Q", title=up, scale=alt.Scale(zero=False))
+    marks = alt.Chart(_RULES).encode(x=x, y=y)
+    layers = (
+        alt.Chart(_ROWS)
+        .mark_line(strokeWidth=1.5, point=dots and {"size": 18})
+        .encode(
+            x=x,
+            y=y,
+            color=_colours("series", colours),
+            tooltip=["series:N", alt.Tooltip("x:Q", title=across), alt.Tooltip("y:Q", title=up)],
+        ),
+        marks.mark_point(shape="diamond", filled=True, color=BLACK, size=90, opacity=1),
+        marks.mark_text(align="left", dx=8, dy=-8).encode(text="label:N"),
+    )
+    return _spec(alt.layer(*layers), title, 280)
 
 
 def scatter(title: str, across: str, up: str, colours: Mapping[str, str]) -> Spec:

@@ -55,26 +55,26 @@ def render(view: View, stamp: str, vega: str) -> dict[str, str]:
         "findings": workload.findings(view),
     }
     files = {
-        f"hotspots/{node['hotspot']['page']}": _template("hotspot.html").render(shared | node)
+        f"hotspots/{node['hotspot']['page']}": template("hotspot.html").render(shared | node)
         for node in node_pages(view, found)
     }
     files[SCRIPT] = vega
     if accounts is not None:
         files["accounts.csv"] = as_csv(accounts)
     if not period:
-        files["applications.html"] = _template("applications.html").render(
+        files["applications.html"] = template("applications.html").render(
             shared | applications(view)
         )
         files["coldaisle.prom"] = metrics(view)
     return files | {
         "hotspots.csv": as_csv(found.select("node", "rack", "slot", *list(HOTSPOTS.schema)[1:])),
-        "summary.md": _template("summary.md").render(page),
-        "index.html": _template("index.html").render(page, vega=vega),
+        "summary.md": template("summary.md").render(page),
+        "index.html": template("index.html").render(page, vega=vega),
     }
 
 
 @cache
-def _template(name: str) -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     markdown = name.endswith(".md")
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),

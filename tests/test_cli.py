@@ -232,3 +232,14 @@ def test_query_gives_intervals_as_seconds_and_survives_odd_types(site):
         {"a": 120, "b": None, "c": "1"}
     ]
     assert "Did you mean hotspots?" in coldaisle("query", "hotspot", "--site", site, code=2).err
+
+
+def test_trade_offs_come_from_the_lake(site):
+    def printed(*words):
+        return json.loads(coldaisle(*words, "--site", site, "--format=json").out)
+
+    points = printed("pareto", "--copies=2", "--effort=0.1")
+    assert {"milan#1", "skylake#2"} <= set(points[0]["assignment"])
+    assert points[0]["energy_j"] > points[-1]["energy_j"]
+    rows = printed("utility", "--heuristics=weighted_per_time", "--budgets=0.5", "--variation=0.3")
+    assert [0 < row["utility_pct"] < 100 for row in rows] == [True, True]

@@ -25,6 +25,9 @@ _COMMANDS = {
     "whatif": "replaying",
     "apply": "rollout",
     "deploy": "rollout",
+    "matrix": "tradeoffs",
+    "pareto": "tradeoffs",
+    "utility": "tradeoffs",
     "advise": "tune",
     "sweep": "tune",
 }

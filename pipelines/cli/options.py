@@ -1,8 +1,9 @@
 """Options that several commands take."""
 
+import math
 from datetime import date, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -24,6 +25,12 @@ FromOption = Annotated[
 ]
 ToOption = Annotated[
     str, typer.Option("--to", metavar="TIME", help="Likewise. A day is included whole.")
+]
+DecimalOption = Annotated[
+    Literal[".", ","] | None, typer.Option(help="Settles numbers such as 1,234.")
+]
+PlotOption = Annotated[
+    Path | None, typer.Option(metavar="FILE.html", dir_okay=False, help="Also write charts there.")
 ]
 _LONGEST_SPAN = timedelta(days=3660)
 
@@ -67,3 +74,13 @@ def zone(name: str | None) -> str:
         return known_zone(name or tzlocal.get_localzone_name() or "UTC")
     except (LookupError, ValueError) as error:
         raise UsageError(f"--timezone: {error}.") from None
+
+
+def numbers(option: str, text: str) -> list[float]:
+    try:
+        found = [float(f"{float(part):.7g}") for part in text.split(",") if part.strip()]
+    except ValueError:
+        found = [0]
+    if not all(0 < number < math.inf for number in found):
+        raise UsageError(f"{option}: {text!r} is not a list of numbers above 0, such as 80,120.")
+    return found

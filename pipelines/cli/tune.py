@@ -1,6 +1,5 @@
 """Commands that tune one application and need no site: `advise` and `sweep`."""
 
-import math
 import os
 import shutil
 import signal
@@ -17,7 +16,7 @@ from coldaisle.errors import ColdaisleError, UsageError
 from coldaisle.host import meters
 from coldaisle.settings import Parsing
 
-from .options import FormatOption
+from .options import FormatOption, numbers
 from .output import Format, say, show
 
 GoalOption = Annotated[Goal, typer.Option("--objective", help="What to make least.")]
@@ -182,7 +181,7 @@ def _meter(energy_command: str, power_command: str, power_model: str) -> meters.
         return meters.PowerCommand(power_command)
     if not power_model:
         return meters.Rapl()
-    watts = _numbers("--power-model", power_model)
+    watts = numbers("--power-model", power_model)
     if len(watts) != 2:
         raise UsageError("--power-model takes the idle watts and those of a busy core, as in 90,6.")
     return meters.PowerModel(watts[0], watts[1])
@@ -208,16 +207,6 @@ def _knobs(threads: str, clocks: str, caps: str) -> dict[str, list[float]]:
         counts += range(ends[0], ends[-1] + 1)
     return {
         "threads": counts,
-        "freq_mhz": _numbers("--freq-mhz", clocks),
-        "power_cap_w": _numbers("--power-cap-w", caps),
+        "freq_mhz": numbers("--freq-mhz", clocks),
+        "power_cap_w": numbers("--power-cap-w", caps),
     }
-
-
-def _numbers(option: str, text: str) -> list[float]:
-    try:
-        numbers = [float(f"{float(part):.7g}") for part in text.split(",") if part.strip()]
-    except ValueError:
-        numbers = [0]
-    if not all(0 < number < math.inf for number in numbers):
-        raise UsageError(f"{option}: {text!r} is not a list of numbers above 0, such as 80,120.")
-    return numbers

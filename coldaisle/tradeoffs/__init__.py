@@ -1,0 +1,1 @@
+"""Time against energy on unlike machines: Pareto fronts, and utility under an energy budget."""
