@@ -43,6 +43,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/placement.py
 	$(BIN)/python benchmarks/placement_speed.py
 	$(BIN)/python benchmarks/tradeoffs.py
+	$(BIN)/python benchmarks/control.py
 
 docs: $(INSTALLED)
 	$(BIN)/python -m coldaisle.tables.dictionary data/README.md

@@ -5,18 +5,21 @@ from datetime import timedelta
 import dagster as dg
 import polars as pl
 
+from coldaisle.errors import UsageError
 from coldaisle.lake.exports import exported, publish_exports, table_files
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.store import Lake
 from coldaisle.placement.fitting import Fitted, make_guide
 from coldaisle.placement.guide import FILE as GUIDE_FILE
+from coldaisle.readers.reading import Problem
 from coldaisle.schedulers import manifest
 from coldaisle.schedulers.advice import Advice
 from coldaisle.schedulers.kubernetes import kubernetes_files
 from coldaisle.schedulers.lsf import lsf_files
-from coldaisle.schedulers.slurm import slurm_files
+from coldaisle.schedulers.slurm import doubts, slurm_files, usable_conf
 from coldaisle.schedulers.slurm_conf import SlurmConf
 from coldaisle.settings import Settings
+from coldaisle.site import Folder
 from coldaisle.tables import (
     APP_PROFILES,
     ENERGY_LEDGER,
@@ -24,6 +27,7 @@ from coldaisle.tables import (
     MODEL_SCORES,
     NODE_DAYS,
     NODE_PLACEMENT,
+    NODES,
     PLACEMENT,
     TABLES,
     USER_PROFILES,
@@ -43,8 +47,7 @@ _READS = (PLACEMENT, *_FITTED, JOBS, MODEL_SCORES, ENERGY_LEDGER)
 def exports(site: dg.ResourceParam[Run]) -> Result:
     """The placement tables, and what `place` and the schedulers read, with a manifest."""
     link, lake, settings = site.folder.exports, site.lake, site.settings
-    path = settings.steering.slurm_conf
-    conf = SlurmConf.read(site.folder.root / path) if path else None
+    conf = slurm_conf(site.folder)[0]
     stamp = fingerprint(
         _VERSION,
         [lake.fingerprint(table) for table in _READS],
@@ -56,6 +59,22 @@ def exports(site: dg.ResourceParam[Run]) -> Result:
     return dg.MaterializeResult(
         data_version=dg.DataVersion(stamp), metadata={"path": dg.MetadataValue.path(link)}
     )
+
+
+def slurm_conf(folder: Folder) -> tuple[SlurmConf | None, list[Problem]]:
+    """One that cannot be used costs only Slurm's files, and becomes a finding."""
+    steering = folder.settings.steering
+    if not steering.slurm_conf:
+        return None, []
+    about = {"kind": "slurm_conf", "subject": steering.slurm_conf}
+    try:
+        conf = usable_conf(folder.root / steering.slurm_conf)
+    except UsageError as error:
+        return None, [Problem.model_validate(about | {"severity": "error", "message": str(error)})]
+    said = doubts(conf, set(folder.lake.read(NODES)["node"]), steering.partitions)
+    return conf, [
+        Problem.model_validate(about | {"severity": "warning", "message": m}) for m in said
+    ]
 
 
 def _files(lake: Lake, settings: Settings, conf: SlurmConf | None) -> dict[str, bytes]:

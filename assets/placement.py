@@ -5,6 +5,7 @@ from datetime import timedelta
 import dagster as dg
 import polars as pl
 
+from coldaisle.edp.cap_curve import epsilon_caps
 from coldaisle.lake.store import Lake
 from coldaisle.lookback import days_up_to, timeline_of
 from coldaisle.placement.applications import placement
@@ -24,6 +25,7 @@ from coldaisle.tables import (
     NODES,
     PLACEMENT,
     STEERING,
+    SWEEPS,
 )
 from coldaisle.thermal.days import of_present_hardware
 from coldaisle.workload.timeline import Timeline
@@ -37,7 +39,7 @@ _STEERING_DAYS = 28
 @table_asset(
     PLACEMENT,
     NODE_PLACEMENT,
-    reads=[EDP_ESTIMATES, APP_FORECASTS, NODES, NODE_THERMAL, HOTSPOTS, NODE_DAYS],
+    reads=[EDP_ESTIMATES, APP_FORECASTS, NODES, NODE_THERMAL, HOTSPOTS, NODE_DAYS, SWEEPS],
     sections=["placement"],
     version=2,
     group="placement",
@@ -45,8 +47,10 @@ _STEERING_DAYS = 28
 def placement_tables(lake: Lake, settings: Settings) -> Frames:
     nodes, thermal, hotspots = (lake.read(table) for table in (NODES, NODE_THERMAL, HOTSPOTS))
     days = lake.read(NODE_DAYS, days_up_to(thermal, MEMORY_DAYS))
+    caps = epsilon_caps(lake.read(SWEEPS), settings.placement.epsilon)
+    swept = lake.read(EDP_ESTIMATES).join(caps, caps.columns[:-1], "left", nulls_equal=True)
     return [
-        placement(pl.concat([lake.read(EDP_ESTIMATES), lake.read(APP_FORECASTS)])),
+        placement(pl.concat([swept, lake.read(APP_FORECASTS)], how="diagonal")),
         node_placement(
             nodes, thermal, hotspots, settings.placement, of_present_hardware(days, nodes)
         ),

@@ -22,6 +22,7 @@ from coldaisle.tables import (
     TABLES,
 )
 
+from .exporting import slurm_conf
 from .incremental import Result, updating_asset
 from .run import Run
 
@@ -39,7 +40,7 @@ _CHECKED = [
 
 def _update_findings(run: Run) -> int:
     lake = run.lake
-    noted = problems(lake, run.settings)
+    noted = problems(lake, run.settings) + slurm_conf(run.folder)[1]
     stamp = fingerprint(_FINDINGS_VERSION, noted, [lake.fingerprint(table) for table in _CHECKED])
     if lake.fingerprint(FINDINGS) == stamp and not run.redo():
         return 0

@@ -11,9 +11,11 @@ from coldaisle.errors import UsageError
 from coldaisle.lake.store import Lake
 from coldaisle.settings import Settings, load_settings
 from coldaisle.tables import TABLES
+from coldaisle.tables.traces import TRACES
 
 SETTINGS_FILE = "coldaisle.toml"
 NOTES_FILE = "notes.toml"
+TRACES_FOLDER = TRACES.name
 
 
 class Site:
@@ -26,7 +28,7 @@ class Site:
         """A whole table or view."""
         from coldaisle.lake.query import named_queries
 
-        if name not in TABLES and name not in named_queries():
+        if name not in (*TABLES, *named_queries(), TRACES.name):
             known = ", ".join([*TABLES, *named_queries()])
             raise UsageError(f"There is no table {name!r}. Choose from {known}.")
         return self.sql(f"FROM {name}")
@@ -92,6 +94,7 @@ class Folder:
             {
                 self.root / SETTINGS_FILE,
                 self.notes,
+                self.root / TRACES_FOLDER,
                 self.lake.root,
                 self.exports,
                 self.report.parent,

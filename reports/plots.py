@@ -22,6 +22,9 @@ PALETTE = (
 )
 
 
+_RUNS_SHOWN, _ACTIONS = 6, ["power_cap_w", "cores", "jobs"]
+
+
 def write_page(path: Path, title: str, note: str, specs: Sequence[charts.Spec]) -> None:
     vega = vega_script(Path("reports"))
     write_text(path, template("plots.html").render(title=title, note=note, specs=specs, vega=vega))
@@ -74,3 +77,34 @@ def budgets_page(path: Path, results: pl.DataFrame) -> None:
         for (filtered,), rows in results.group_by("filtered", maintain_order=True)
     ]
     write_page(path, "Utility under an energy budget", "Simulated from the matrices.", specs)
+
+
+def traces_page(path: Path, traces: pl.DataFrame) -> None:
+    step_s = pl.col("elapsed_s").diff().shift(-1).fill_null(0)
+    runs = traces.group_by("run", maintain_order=True).agg(
+        pl.col("controller", "basis", "epsilon", "time").first(),
+        pl.max("elapsed_s", "energy_j"),
+        load=pl.mean("measured"),
+        work=(pl.col("jobs") * step_s).sum() / step_s.sum(),
+    )
+    specs = []
+    if len(capped := runs.drop_nulls(["epsilon", "energy_j"])):
+        points = capped.select(
+            x="elapsed_s",
+            y=pl.col("energy_j") / 1000,
+            series="basis",
+            label=pl.format("ε {}", "epsilon"),
+        )
+        specs.append(curves("Energy against time", "Run time, s", "Energy, kJ", points, points))
+    if len(harvests := runs.filter(controller="harvest").fill_nan(None)):
+        points = harvests.select(x="load", y="work", series="basis")
+        specs.append(curves("Work harvested against load", "Mean load", "Mean jobs", points))
+    for run in runs.sort("time").tail(_RUNS_SHOWN).reverse().iter_rows(named=True):
+        steps = traces.filter(run=run["run"])
+        steps = steps.gather_every(1 + len(steps) // 1500)
+        for title, names in (("tracking", ["measured", "reference"]), ("action", _ACTIONS)):
+            rows = steps.unpivot(names, index="elapsed_s").drop_nulls()
+            rows = rows.select(x="elapsed_s", y="value", series="variable")
+            label = f"{run['run']}, {run['basis']}: {title}"
+            specs += [curves(label, "Seconds", "", rows)] if len(rows) else []
+    write_page(path, "Controllers", f"Over time, the last {_RUNS_SHOWN} runs are shown.", specs)

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from coldaisle.synthetic import TIMEZONE, simulate
 from tests.support import init_and_run
+from tests.sysfs import FILES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -35,3 +37,15 @@ def page():
         browser = playwright.chromium.launch(executable_path=chromium)
         yield browser.new_page()
         browser.close()
+
+
+@pytest.fixture
+def sysfs(tmp_path, monkeypatch):
+    for name, value in FILES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{value}\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLDAISLE_SYSFS", str(tmp_path))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    return tmp_path

@@ -82,7 +82,7 @@ def test_gpu_nodes_are_kept_for_gpu_work(mixed):
 def test_readings_overrule_the_model_and_a_redline_means_wait(four):
     assert place(four, user="hot", cpus=8, readings={"n1": {"cpu_c": 70}}).nodes == ["n3"]
     assert place(four, user="hot", cpus=8, readings={"n1": {"inlet_c": 25}}).cpu_c == 65
-    readings = {"n1": {"cpu_c": 80}, "n3": {"inlet_c": 30, "cpu_c": None}}
+    readings = {"N1.cluster": {"cpu1_c": 50, "cpu2_c": 80}, "n3": {"inlet_c": 30, "cpu_c": None}}
     decision = place(four, user="hot", free="n1,n3", readings=readings)
     assert (decision.action, decision.nodes) == ("wait", [])
     assert "n[1,3]" in decision.reasons[1]

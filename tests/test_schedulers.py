@@ -181,6 +181,21 @@ def test_apply_refuses_changed_node_lines_and_keeps_the_sites_other_edits(etc):
     assert (etc / "job_submit.lua").exists(), "slurmctld would not start without it"
 
 
+def test_a_slurm_conf_that_does_not_serve_is_a_finding_and_costs_only_its_own_files(etc):
+    def findings(text):
+        (etc / "slurm.conf").write_text(text)
+        tables = steer(etc.parent / "site", partitions=["bacth"])
+        return " ".join(tables.table("findings").filter(kind="slurm_conf")["message"])
+
+    (etc / "big.conf").write_text("NodeName=other[1-4]\nPartitionName=batch")
+    said = findings("ClusterName=Big\nInclude %c.conf")
+    assert ("4 of Slurm's 4 nodes" in said, "'bacth'" in said) == (True, True)
+    assert "No node of Slurm's" in coldaisle("apply", "--yes", code=1).err
+    assert "has no NodeName lines" in findings("")
+    exports = etc.parent / "site" / "exports"
+    assert ((exports / "place.npz").exists(), (exports / "slurm").exists()) == (True, False)
+
+
 def test_a_failed_reconfigure_leaves_the_files_as_they_were(etc):
     start = contents(etc)
     (etc.parent / "broken").touch()

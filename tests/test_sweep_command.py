@@ -11,6 +11,7 @@ import pytest
 from coldaisle.host.trial import perf_ratios
 from coldaisle.readers.sweep_file import read_sweeps
 from tests.support import COMMAND, coldaisle
+from tests.sysfs import FILES, KNOBS, ZONE, restored
 
 # hashlib releases the interpreter's lock, so these threads really run side by side.
 HASHING = """
@@ -23,46 +24,11 @@ threads = [threading.Thread(target=work) for _ in range(count)]
 print("hashed")
 """
 MODEL = ["--power-model", "90,6"]
-ZONE, POLICY = "class/powercap/intel-rapl:0", "devices/system/cpu/cpufreq/policy0"
-FILES = {
-    f"{ZONE}/name": "package-0",
-    f"{ZONE}/energy_uj": 262_000_000_000,
-    f"{ZONE}/max_energy_range_uj": 262_143_328_850,
-    f"{ZONE}/constraint_0_power_limit_uw": 150_000_000,
-    f"{ZONE}/constraint_0_max_power_uw": 200_000_000,
-    f"{ZONE}/enabled": 0,
-    f"{ZONE}:0/name": "core",
-    f"{ZONE}:0/energy_uj": 0,
-    f"{ZONE}:1/name": "dram",
-    f"{ZONE}:1/energy_uj": 0,
-    "class/powercap/intel-rapl-mmio:0/name": "package-0",
-    f"{POLICY}/affected_cpus": 0,
-    f"{POLICY}/cpuinfo_min_freq": 800_000,
-    f"{POLICY}/cpuinfo_max_freq": 3_000_000,
-    f"{POLICY}/scaling_min_freq": 2_500_000,
-    f"{POLICY}/scaling_max_freq": 3_000_000,
-}
-KNOBS = [name for name in FILES if "scaling" in name or name.endswith(("limit_uw", "enabled"))]
-
-
-@pytest.fixture(autouse=True)
-def sysfs(tmp_path, monkeypatch):
-    for name, value in FILES.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{value}\n")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLDAISLE_SYSFS", str(tmp_path))
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
-    return tmp_path
+pytestmark = pytest.mark.usefixtures("sysfs")
 
 
 def runs(folder):
     return read_sweeps(folder / "sweeps.csv")[0]
-
-
-def restored(folder):
-    return all(int((folder / name).read_text()) == FILES[name] for name in KNOBS)
 
 
 def test_a_threaded_program_is_swept_resumed_and_labelled_as_an_estimate(sysfs):

@@ -48,10 +48,12 @@ def test_the_command_gives_the_nightly_rows_and_takes_changes(site):
     assert 2 < changed["peak_c"] - recorded["peak_c"] < 3.5
     assert changed["cooling_kwh"] < 0.85 * recorded["cooling_kwh"]
     assert "cut cooling energy" in changed["summary"]
+    too_warm = whatif(site, "--policy=recorded", "--raise-inlet=9")[-1]
+    assert (too_warm["verdict"], "past the inlet redline" in too_warm["summary"]) == ("mixed", True)
 
     _, first_fit, fixed = whatif(site, "--policy=first-fit", "--fix=hotspots")
     assert fixed["peak_c"] < first_fit["peak_c"]
-    _, first_fit, smaller = whatif(site, "--policy=first_fit", "--remove-type=a100")
+    _, first_fit, smaller = whatif(site, "--policy=recorded", "--remove-type=a100")
     gpu_jobs = smaller["unplaced_jobs"]
     assert 0 < gpu_jobs == first_fit["jobs"] - smaller["jobs"]
     assert f"{gpu_jobs} jobs could not have run" in smaller["summary"]

@@ -46,6 +46,14 @@ def power_cap(watts: float) -> Writes:
     return _permitted([(zone / name, value) for zone in packages for name, value in values.items()])
 
 
+def power_cap_now() -> float:
+    """The lowest of the sockets' limits."""
+    limits = [zone / "constraint_0_power_limit_uw" for zone in sysfs.rapl_zones("package")]
+    if not (watts := min(map(sysfs.number, limits), default=0) / 1e6):
+        raise UsageError("This machine has no RAPL limit. For a dry run, give --max-cap-w.")
+    return watts
+
+
 @contextmanager
 def applied(writes: Writes) -> Iterator[None]:
     """Also restores whatever a killed process left behind."""
@@ -63,11 +71,22 @@ def applied(writes: Writes) -> Iterator[None]:
         _restore(journal)
         write_text(journal, json.dumps([(str(path), sysfs.number(path)) for path, _ in writes]))
         try:
-            for path, value in writes:
-                _write(path, value)
+            write(writes)
             yield
         finally:
             _restore(journal)
+
+
+def write(writes: Writes) -> None:
+    """Only within `applied`, and to the same files."""
+    for path, value in writes:
+        _write(path, value)
+
+
+def restore() -> None:
+    """Whatever a killed process left behind."""
+    with applied([]):
+        pass
 
 
 def _restore(journal: Path) -> None:

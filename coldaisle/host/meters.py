@@ -34,7 +34,8 @@ class Rapl(Meter):
 
     method = "rapl"
 
-    def __init__(self) -> None:
+    def __init__(self, *kinds: str) -> None:
+        self._kinds = kinds or ("package", "dram")
         mend = "Or give --energy-command, --power-command or --power-model."
         try:
             self.start()
@@ -44,7 +45,7 @@ class Rapl(Meter):
             raise UsageError(f"This machine has no RAPL. Load the module intel_rapl_msr. {mend}")
 
     def start(self) -> None:
-        zones = sysfs.rapl_zones("package", "dram")
+        zones = sysfs.rapl_zones(*self._kinds)
         self._last = {zone: sysfs.number(zone / "energy_uj") for zone in zones}
         self._microjoules = 0
 
@@ -67,10 +68,10 @@ class EnergyCommand(Meter):
     method = "command"
 
     def start(self) -> None:
-        self._first = _printed_number(self.command)
+        self._first = printed_number(self.command)
 
     def joules(self, time_s: float, cpu_s: float) -> float:
-        last = _printed_number(self.command)
+        last = printed_number(self.command)
         if last < self._first:
             raise ColdaisleError(
                 f"The count from `{self.command}` fell from {self._first:g} to {last:g}. If it"
@@ -90,10 +91,10 @@ class PowerCommand(Meter):
         self._watts: list[float] = []
 
     def poll(self) -> None:
-        self._watts.append(_printed_number(self.command))
+        self._watts.append(printed_number(self.command))
 
     def joules(self, time_s: float, cpu_s: float) -> float:
-        return time_s * statistics.fmean(self._watts or [_printed_number(self.command)])
+        return time_s * statistics.fmean(self._watts or [printed_number(self.command)])
 
 
 @dataclass
@@ -108,7 +109,7 @@ class PowerModel(Meter):
         return self.idle_w * time_s + self.core_w * cpu_s
 
 
-def _printed_number(command: str) -> float:
+def printed_number(command: str) -> float:
     try:
         done = subprocess.run(
             shlex.split(command),

@@ -12,9 +12,11 @@ import polars as pl
 
 from coldaisle.errors import UsageError
 from coldaisle.tables import TABLES, Table
+from coldaisle.tables.traces import TRACES
 
 from .atomic import write_text
 from .store import Lake
+from .traces import read_traces
 
 if TYPE_CHECKING:
     import duckdb
@@ -52,7 +54,9 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
 
     text = text.strip()
     if re.fullmatch(r"\w+", text):
-        close = difflib.get_close_matches(text.lower(), [*TABLES, *named_queries()], n=1)
+        close = difflib.get_close_matches(
+            text.lower(), [*TABLES, *named_queries(), TRACES.name], n=1
+        )
         if close and close[0] != text.lower():
             raise UsageError(f"There is no table or query {text}. Did you mean {close[0]}?")
         text = f"FROM {text}"
@@ -68,6 +72,8 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
             for table in wanted & TABLES.keys():
                 if not lake.files(TABLES[table]):
                     db.register(table, TABLES[table].empty().to_arrow())
+            if re.search(rf"(?i)\b{TRACES.name}\b", text):
+                db.register(TRACES.name, read_traces(lake.root.with_name(TRACES.name)).to_arrow())
             for view in _views(lake, wanted):
                 db.execute(view)
             return _as_frame(db.sql(text))

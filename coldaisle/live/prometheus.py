@@ -5,6 +5,7 @@ repeat a dead sensor's last value for five minutes.
 """
 
 import json
+import math
 import os
 import re
 import time
@@ -73,6 +74,15 @@ class Prometheus:
                 if self.window_ms <= _SHORTEST_MS:
                     raise
                 self.window_ms //= 2
+
+    def number(self, query: str) -> float:
+        """The present value of a query that gives one series."""
+        data = json.loads(self._get("query", {"query": query}))["data"]
+        scalar = data["resultType"] == "scalar"
+        found = [data["result"]] if scalar else [row.get("value") for row in data["result"]]
+        if len(found) != 1 or not found[0] or not math.isfinite(value := float(found[0][1])):
+            raise SourceError(f"{query} gives {len(found)} series, and must give one number.")
+        return value
 
     def _is_known(self, metric: str) -> bool:
         if metric.startswith(("ipmi_", "redfish_")) and READING.fullmatch(metric):

@@ -52,7 +52,7 @@ def conditions(
         now = {}
         for name in ("power_w", "gpu_power_w", "cpu_pct", *guide.limits):
             now[name] = np.full(len(fleet), np.nan)
-            now[name][hosts] = np.array([row.get(name) for row in readings.values()], float)[known]
+            now[name][hosts] = np.array([_value(row, name) for row in readings.values()])[known]
         gpus = _first(now["gpu_power_w"], fleet.gpu_idle_w)
         load = _first(fleet.load_at(now["power_w"] - gpus), now["cpu_pct"] / 100, load).clip(0, 1)
         usual = guide.chooser.temperature(fleet.hosts, load)
@@ -62,6 +62,13 @@ def conditions(
         over = np.any([now[name] >= limit for name, limit in guide.limits.items()], axis=0)
         cores, redlined = np.where(over, 0, cores), np.flatnonzero(over & (cores > 0))
     return Conditions(cores, load, cpu_c, offset, redlined, warnings)
+
+
+def _value(row: Mapping[str, float | None], name: str) -> float:
+    """Of a temperature, the hottest of its like, such as `cpu1_c` and `cpu2_c`."""
+    part = name.removesuffix("_c")
+    like = (v for k, v in row.items() if k == name or (k.startswith(part) and k.endswith("_c")))
+    return max((v for v in like if v is not None and v == v), default=np.nan)
 
 
 def _names(hostlist: str) -> list[str]:
@@ -76,12 +83,17 @@ def _hosts(
     """The indices of the known names, and which those are."""
     index = guide.fleet.index
     hosts = np.fromiter(map(index.get, names, repeat(-1)), np.intp, len(names))
-    known = hosts >= 0
-    if not known.all():
-        example = next(name for name in names if name not in index)
-        problem = f"{len(hosts) - known.sum():,} of the {what} are unknown, such as {example!r}"
+    if hosts.min(initial=0) < 0:
+        # This loads the readers, so it waits until a name is not found as it is spelt.
+        from coldaisle.readers.node_names import bare
+
+        loosely = {bare(name).lower(): host for name, host in index.items()}
+        hosts = np.array([index.get(name, loosely.get(bare(name).lower(), -1)) for name in names])
+    if not (known := hosts >= 0).all():
+        example = list(names)[known.argmin()]
+        problem = f"{(~known).sum():,} of the {what} are unknown or retired, such as {example!r}"
         if not known.any():
-            raise UsageError(f"All {problem}. `coldaisle query nodes` lists the names.")
+            raise UsageError(f"All {problem}. `coldaisle query node_placement` lists the others.")
         warnings.append(f"{problem}, and are left out.")
     return hosts[known], known
 

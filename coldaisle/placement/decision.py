@@ -16,6 +16,7 @@ from .guide import Guide, Habit, Setting, best_settings
 
 # A job is spread over racks from this load on.
 _HOT_LOAD = 0.6
+_NOTABLY_WARM_C = 4
 
 
 @dataclass(frozen=True)
@@ -225,6 +226,10 @@ def _why(
             f"The CPU should reach {pick.cpu_c:.0f} °C, {limit - pick.cpu_c:.0f} below the redline."
             f" Of the {pick.among:,} nodes that fit, this best keeps cool and whole ones free."
         )
+    if (warm := fleet.score_c[pick.hosts].max()) >= _NOTABLY_WARM_C and pick.cpu_c < limit:
+        yield f"It scores {warm:.0f} °C above its peers, but can bear this job."
+    if not fleet.cores[pick.hosts[0]]:
+        yield "Its size is unknown, so it is taken to hold the job. An inventory would tell."
     if extra := round(100 * (fleet.power_factor[pick.hosts].mean() - 1)):
         yield f"Its power for the same work is {extra:+}% from that of other nodes."
     if _spreads(request, habit, pick.option):

@@ -28,7 +28,7 @@ NEEDS = {
     "user_profiles": "jobs with user names",
     "model_scores": "twenty submissions with known energy, or sweeps of three applications",
     "placement": "sweeps, or finished jobs with names and known energy",
-    "whatif": "jobs with node lists, and those nodes' power on two days or more",
+    "whatif": "jobs with node lists in the latest days, and their nodes' power then and before",
 }
 
 

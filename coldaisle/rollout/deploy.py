@@ -14,7 +14,7 @@ from coldaisle.errors import ColdaisleError
 from coldaisle.placement.decision import Request, decide
 from coldaisle.placement.guide import Guide, Setting, at_top_clocks
 
-from .programs import kubectl_get
+from .kubernetes import kubectl_get
 from .workload import LABEL
 
 # A node's daemons hold a little of it, so with this share free it counts as wholly free.

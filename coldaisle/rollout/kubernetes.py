@@ -3,14 +3,20 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Any
 
 from coldaisle.errors import ColdaisleError
+from coldaisle.host.programs import call
 from coldaisle.schedulers.kubernetes import LABELS_FILE, PREFIX
 
 from .change import State
-from .programs import call, kubectl_get
 
 _PER_CALL = 200
+
+
+def kubectl_get(*what: str) -> list[dict[str, Any]]:
+    items: list[dict[str, Any]] = json.loads(call("kubectl", "get", *what, "-o", "json"))["items"]
+    return items
 
 
 class Kubernetes:

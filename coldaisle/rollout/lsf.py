@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coldaisle.errors import ColdaisleError, UsageError
+from coldaisle.host.programs import call
 from coldaisle.schedulers.lsf import ESUB_FILE, GROUPS_FILE, QUEUE_FILE
 
 from .change import State, read_files, write_file
-from .programs import call
 
 _BEGIN, _END = "# coldaisle: begin\n", "# coldaisle: end\n"
 _BLOCK = re.compile(rf"(?s)\n{_BEGIN}(.*?){_END}")

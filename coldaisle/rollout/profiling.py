@@ -15,7 +15,7 @@ from coldaisle.site import SETTINGS_FILE, Folder
 from coldaisle.tables import NODE_STEPS
 from coldaisle.tuning.log import Log
 
-from .programs import kubectl_get
+from .kubernetes import kubectl_get
 from .workload import LABEL
 
 SWEEPS_FILE, ANNOTATION = "deployed.csv", "coldaisle/profiling"

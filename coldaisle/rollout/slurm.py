@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coldaisle.errors import ColdaisleError
+from coldaisle.host.programs import call
 from coldaisle.schedulers.slurm import HEADER, MODULE_FILE, SCRIPT_FILE, TABLE_FILE, WEIGHTED_FILE
 from coldaisle.schedulers.slurm_conf import INCLUDE_FILE, SlurmConf
 
 from .change import State, read_files, write_file
-from .programs import call
 
 _OURS = "-- Written by coldaisle."
 _SETTLE_S = 20
@@ -34,7 +34,9 @@ class Slurm:
 
     def wanted(self, exported: Mapping[str, str]) -> State:
         if not exported:
-            raise ColdaisleError("The exports hold nothing for Slurm yet. Do `coldaisle run`.")
+            raise ColdaisleError("The exports hold nothing for Slurm. Do `coldaisle run`.")
+        if "coldaisle_" not in exported[INCLUDE_FILE]:
+            raise ColdaisleError("No node of Slurm's is in the data. See `coldaisle status`.")
         files = {self._name(name): text for name, text in exported.items()}
         files[self._name(INCLUDE_FILE)] = exported[WEIGHTED_FILE if self.weights else INCLUDE_FILE]
         return self._with(files, "since the export. Do `coldaisle run`, then apply again")

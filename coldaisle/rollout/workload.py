@@ -11,9 +11,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from coldaisle.host.programs import call
 from coldaisle.lake.atomic import write_text
-
-from .programs import call
 
 LABEL = "coldaisle/workload"
 _VARIABLES = "terraform.tfvars.json"

@@ -1,8 +1,9 @@
 """Slurm: node lines with features and weights, and the job_submit script with its table."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from coldaisle.errors import UsageError
 from coldaisle.hostlist import expand, fold
@@ -50,6 +51,30 @@ def slurm_files(advice: Advice, conf: SlurmConf) -> dict[str, str]:
         MODULE_FILE: template(MODULE_FILE).replace("__FOLDER__", folder),
         SCRIPT_FILE: template(SCRIPT_FILE).replace("__FOLDER__", folder),
     }
+
+
+def usable_conf(path: Path) -> SlurmConf:
+    """Raises unless files can be made from it."""
+    conf = SlurmConf.read(path)
+    for line in _lines(conf):
+        _each_nodes(conf, line)
+    return conf
+
+
+def doubts(conf: SlurmConf, nodes: Collection[str], partitions: Collection[str]) -> list[str]:
+    """What would leave jobs unsteered without a word."""
+    named = [node for line in _lines(conf) for node in line.nodes]
+    found = [
+        f"steering.partitions names {name!r}, which Slurm does not define. Check its spelling."
+        for name in partitions
+        if name not in ("*", *conf.partitions)
+    ]
+    if unknown := [node for node in named if node not in nodes]:
+        found.append(
+            f"{len(unknown):,} of Slurm's {len(named):,} nodes, such as {unknown[0]}, are not in"
+            " the data and get no features. If it names them otherwise, set `names.aliases`."
+        )
+    return found
 
 
 def _lines(conf: SlurmConf) -> Iterator[_Line]:

@@ -31,6 +31,7 @@ class SlurmConf:
     path: Path
     text: str
     runs_lua: bool
+    partitions: list[str]
     default_memory_mb: dict[str, int]
 
     @classmethod
@@ -42,12 +43,13 @@ class SlurmConf:
             raise UsageError(f"{found} NodeName lines. Keep them all in one file.")
         every = "\n".join(_bare(line) for text in texts.values() for line in _statements(text))
         lua = bool(re.search(r"(?im)^JobSubmitPlugins\s*=.*\blua\b", every))
+        partitions = re.findall(r'(?im)^PartitionName\s*=\s*"?([^\s"]+)', every)
         # The most that any partition gives a job that names no memory.
         memory = {
             unit: max(map(int, re.findall(rf"(?i)\bDefMemPer{unit}\s*=\s*(\d+)", every)), default=0)
             for unit in ("cpu", "node")
         }
-        return cls(main.parent, holders[0], texts[holders[0]], lua, memory)
+        return cls(main.parent, holders[0], texts[holders[0]], lua, partitions, memory)
 
     @property
     def lines(self) -> list[dict[str, str]]:
@@ -86,7 +88,9 @@ def read_text(path: Path) -> str:
     return path.read_bytes().decode("utf-8", "surrogateescape")
 
 
-def _with_includes(path: Path, folder: Path, depth: int) -> Iterator[tuple[Path, str]]:
+def _with_includes(
+    path: Path, folder: Path, depth: int, cluster: str = "%c"
+) -> Iterator[tuple[Path, str]]:
     try:
         text = read_text(path)
     except OSError as error:
@@ -98,9 +102,12 @@ def _with_includes(path: Path, folder: Path, depth: int) -> Iterator[tuple[Path,
     text = re.sub(rf"(?m)^{re.escape(INCLUDE_LINE)}[ \t\r]*\n|^{MARK}", "", text)
     yield path, text
     for line in map(_bare, _statements(text)):
-        # A name with %c in it stands for the cluster's, and is left to Slurm.
-        if found := re.fullmatch(r"(?i)include\s+([^\s%]+)", line):
-            yield from _with_includes(folder / found[1], folder, depth + 1)
+        if found := re.match(r"(?i)ClusterName\s*=\s*(\S+)", line):
+            cluster = found[1].lower()
+        elif found := re.fullmatch(r"(?i)include\s+(\S+)", line):
+            yield from _with_includes(
+                folder / found[1].replace("%c", cluster), folder, depth + 1, cluster
+            )
 
 
 def _statements(text: str) -> list[str]:

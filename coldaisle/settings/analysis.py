@@ -117,6 +117,9 @@ class Placement(Section):
     power_weight_c: float = Field(
         default=0.5, ge=0, description="Degrees of score charged per percent of extra power"
     )
+    epsilon: float = Field(
+        default=0.1, ge=0, le=1, description="The slowdown that `epsilon_cap_w` allows, as a share"
+    )
     stale_days: int = Field(
         default=7, ge=1, le=3650, description="Advice from data older than this is stale"
     )

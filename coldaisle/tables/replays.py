@@ -47,6 +47,7 @@ _RUN = (
 )
 METRICS = (
     Column("hot_node_hours", FLOAT, "Expected node-hours with the CPU at or above its redline"),
+    Column("inlet_over_h", FLOAT, "Node-hours with the inlet at or above its redline"),
     Column("peak_c", FLOAT, "The hottest CPU in any step"),
     Column("spread_c", FLOAT, "Standard deviation of CPU temperature among the nodes, on average"),
     Column(

@@ -234,6 +234,9 @@ PLACEMENT = Table(
         Column("partition", TEXT, "Null: any partition"),
         Column("rank", INT, "From 1; later ranks are fallbacks"),
         *_ESTIMATE[2:],
+        Column(
+            "epsilon_cap_w", FLOAT, "The least cap that slows it by at most `placement.epsilon`"
+        ),
     ),
 )
 

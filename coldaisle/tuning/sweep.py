@@ -48,8 +48,7 @@ class Sweep:
             )
         for setting in self.settings.iter_rows(named=True):
             _writes(setting)
-        with knobs.applied([]):
-            pass
+        knobs.restore()
         while (due := self._due()) is not None:
             run = due | self._trial(due) | {"app": self.app, "energy_method": self.meter.method}
             self.log.append(run)

@@ -101,6 +101,11 @@ def figures(scenario: Scenario, room: Room, seed: int = 0) -> dict[str, np.ndarr
         "mean_wait_s": mean(pl.col("start") - pl.col("submit_s")),
         "makespan_s": np.append(jobs["end"].to_numpy().max(initial=0), np.full(_DRAWS, np.nan)),
     }
+    if not np.isnan(scenario.inlet_c).all():
+        over = scenario.inlet_c + scenario.changes.inlet_rise_c >= scenario.guide.limits["inlet_c"]
+        hours = over[:, fleet.idle_w > 0].sum(axis=1) * span.step_s / 3600
+        by_block = np.bincount(block(np.arange(span.steps) * span.step_s), hours, _BLOCKS)
+        found["inlet_over_h"] = weights @ by_block
     modelled = np.flatnonzero(~np.isnan(fleet.cpu_c[:, 0]))
     if not len(modelled):
         return found

@@ -39,7 +39,8 @@ def study(
     label = str(changes or "")
     if changes and label:
         cases[label] = scenario.changed(changes)
-        policies = [name for name in policies if not (name == RECORDED and changes.removed)]
+        # Jobs cannot stay on nodes that are gone.
+        policies = ["first_fit" if p == RECORDED and changes.removed else p for p in policies]
     runs = dict.fromkeys([*((name, "") for name in BASELINES), *((p, label) for p in policies)])
     found: dict[tuple[str, str], Figures] = {}
     rows, checked = [], Study()

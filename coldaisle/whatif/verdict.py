@@ -10,6 +10,7 @@ Figures = Mapping[str, np.ndarray]
 # What each is called, and the share of the baseline's by which it must change to matter.
 _JUDGED = {
     "hot_node_hours": ("hot node-hours", 0.1),
+    "inlet_over_h": ("node-hours past the inlet redline", 0.1),
     "energy_kwh": ("energy", 0.01),
     "cooling_kwh": ("cooling energy", 0.03),
     "edp_js": ("EDP", 0.03),
@@ -31,6 +32,8 @@ def verdict(
 
     Sizes are against the first, which is the recorded placement, and waits against the last.
     """
+    if unplaced:
+        return "no gain", f"No gain: under {name}, {unplaced:,} jobs could not have run at all."
     gains, losses, recorded = list[str](), list[str](), baselines[0]
     per_kwh = [figures["cooling_kwh"][0] / figures["energy_kwh"][0] for figures in (ours, recorded)]
     for metric, (words, share) in _JUDGED.items():
@@ -39,23 +42,26 @@ def verdict(
             metric == "cooling_kwh" and not abs(np.log(np.divide(*per_kwh))) > share
         ):
             continue
-        least = _LEAST_HOT_SHARE * node_hours * (metric == "hot_node_hours")
+        least = _LEAST_HOT_SHARE * node_hours * metric.endswith(("_hours", "_h"))
         signs = {_sign(ours[metric], base[metric], share, least) for base in baselines}
         if signs == {-1}:
-            gains.append(f"{words} by {_by(recorded[metric] - ours[metric], recorded[metric])}")
+            gains.append(
+                f"{words} by {_by(recorded[metric] - ours[metric], recorded[metric], least > 0)}"
+            )
         elif signs == {1}:
-            losses.append(f"{words} by {_by(ours[metric] - recorded[metric], recorded[metric])}")
+            losses.append(
+                f"{words} by {_by(ours[metric] - recorded[metric], recorded[metric], least > 0)}"
+            )
     waits = ours["mean_wait_s"], baselines[-1]["mean_wait_s"]
     if _sign(*waits, _WAIT_SHARE, _LEAST_WAIT_S) > 0:
         losses.append(f"the mean wait by {(waits[0][0] - waits[1][0]) / 60:,.0f} min")
-    if unplaced:
-        return "no gain", f"No gain: under {name}, {unplaced:,} jobs could not have run at all."
     raised = f"raised {_listed(losses)}" * bool(losses)
+    end = "." if "hot_node_hours" in ours else "; CPU heat could not be judged."
     if not gains:
-        effect = raised or "made no clear difference to heat, energy or EDP"
-        return "no gain", f"No gain: {name} would have {effect}."
+        effect = raised or "made no clear difference"
+        return "no gain", f"No gain: {name} would have {effect}{end}"
     cut = f"Against the recorded placement, {name} would have cut {_listed(gains)}"
-    return ("mixed", f"{cut}, but {raised}.") if losses else ("gain", f"{cut}.")
+    return ("mixed", f"{cut}, but {raised}{end}") if losses else ("gain", cut + end)
 
 
 def _sign(ours: np.ndarray, base: np.ndarray, share: float, least: float) -> int:
@@ -63,8 +69,8 @@ def _sign(ours: np.ndarray, base: np.ndarray, share: float, least: float) -> int
     return int(low > 0) - int(high < 0) if abs(change) >= max(share * base[0], least) else 0
 
 
-def _by(change: np.ndarray, base: np.ndarray) -> str:
-    if base.min() <= 0 or change[0] > 2 * base[0]:
+def _by(change: np.ndarray, base: np.ndarray, in_hours: bool) -> str:
+    if base.min() <= 0 or (in_hours and change[0] > 2 * base[0]):
         return "{:,.0f} ({:,.0f} to {:,.0f})".format(*interval(change))
     digits = int(change[0] < 0.1 * base[0])
     value, low, high = (f"{100 * share:.{digits}f}" for share in interval(change / base))

@@ -28,6 +28,7 @@ _COMMANDS = {
     "matrix": "tradeoffs",
     "pareto": "tradeoffs",
     "utility": "tradeoffs",
+    "control": "control",
     "advise": "tune",
     "sweep": "tune",
 }
@@ -50,7 +51,11 @@ def _run(called: str) -> None:
         callback=lambda: None,
     )
     for name in [called] if called in _COMMANDS else _COMMANDS:
-        app.command()(getattr(import_module(f".{_COMMANDS[name]}", __package__), name))
+        command = getattr(import_module(f".{_COMMANDS[name]}", __package__), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
     app()
 
 

@@ -13,8 +13,9 @@ from coldaisle.lake.discovery import source_files
 from coldaisle.lake.query import named_queries, run_query
 from coldaisle.lake.store import Lake
 from coldaisle.settings import Parsing
-from coldaisle.site import SETTINGS_FILE, Folder
+from coldaisle.site import SETTINGS_FILE, TRACES_FOLDER, Folder
 from coldaisle.tables import FINDINGS, JOBS, TABLES, TELEMETRY, TIME
+from coldaisle.tables.traces import TRACES
 
 from .options import FieldsOption, FormatOption, SiteOption, ZoneOption, split_fields, zone
 from .output import Format, show
@@ -30,10 +31,15 @@ def query(
 ) -> None:
     """Run read-only DuckDB SQL, or a named query, over every table and view."""
     if sql is not None:
-        show(run_query(Folder.open(site).lake, sql), style)
+        # The controllers need no site, so their traces can be read without one.
+        alone = (site / TRACES_FOLDER).is_dir() and not (site / SETTINGS_FILE).exists()
+        show(
+            run_query(Lake(site.resolve() / "lake") if alone else Folder.open(site).lake, sql),
+            style,
+        )
         return
     names = [(name, "query", named.meaning) for name, named in named_queries().items()]
-    names += [(table.name, "table", table.meaning) for table in TABLES.values()]
+    names += [(table.name, "table", table.meaning) for table in (*TABLES.values(), TRACES)]
     show(pl.DataFrame(names, ["name", "kind", "meaning"], orient="row"), style)
 
 

@@ -1,6 +1,8 @@
 """Options that several commands take."""
 
 import math
+import signal
+import sys
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Literal
@@ -84,3 +86,9 @@ def numbers(option: str, text: str) -> list[float]:
     if not all(0 < number < math.inf for number in found):
         raise UsageError(f"{option}: {text!r} is not a list of numbers above 0, such as 80,120.")
     return found
+
+
+def exit_on_signals() -> None:
+    """As exceptions, they unwind through the code that restores the clocks and caps."""
+    for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))

@@ -83,4 +83,6 @@ def whatif(
     for sentence in found.whatif["summary"].drop_nulls():
         say(sentence)
     for metric, replayed, measured in found.whatif_check.iter_rows():
-        say(f"As recorded, {metric} is {replayed:,.1f} replayed and {measured:,.1f} measured.")
+        say(
+            f"As recorded, on steps with readings: {metric} {replayed:,.1f}; measured {measured:,.1f}"
+        )

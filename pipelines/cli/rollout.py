@@ -51,17 +51,17 @@ def apply(
             after = target.wanted(read_exported(folder.exports, scheduler))
             for note in [*open_guide(folder.root).staleness(), *target.notes()]:
                 say(f"note: {note}")
-        for line in diff(before, after):
-            print(line.encode(errors="replace").decode())
-        if after == before:
-            say("There is nothing to change.")
-        elif not yes:
-            say("Nothing was changed. Add --yes to make these changes.")
-        else:
+        # The change comes first, since a reader of the diff may hang up.
+        if yes and after != before:
             change(target, before, after, None if rollback else history)
-            say("Rolled back." if rollback else "Done. `--rollback --yes` undoes it.")
         if rollback and yes:
             history.pop()
+    for line in diff(before, after):
+        print(line.encode(errors="replace").decode())
+    if after == before:
+        say("There is nothing to change.")
+    else:
+        say("Done." if yes else "Nothing was changed. Add --yes to make these changes.")
 
 
 def _target(folder: Folder, scheduler: Scheduler) -> Target:

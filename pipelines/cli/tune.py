@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import socket
 import sys
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from coldaisle.errors import ColdaisleError, UsageError
 from coldaisle.host import meters
 from coldaisle.settings import Parsing
 
-from .options import FormatOption, numbers
+from .options import FormatOption, exit_on_signals, numbers
 from .output import Format, say, show
 
 GoalOption = Annotated[Goal, typer.Option("--objective", help="What to make least.")]
@@ -78,7 +77,7 @@ def advise(
         raise ColdaisleError(f"{file} holds no run. Measure one with `coldaisle sweep`.")
     if "estimate" in runs["energy_method"]:
         say("warning: some of the energy in this file is an estimate, not a measurement.")
-    surfaces = Surfaces.of(runs, candidates(runs, _knobs(threads, clocks, caps)))
+    surfaces = Surfaces.of(runs, candidates(runs, knob_values(threads, clocks, caps)))
     objective = Objective(goal, energy_weight, max_slowdown)
     adviser = Adviser(
         surfaces, surfaces.default(), objective, tuple(PREDICTORS) if network else QUICK
@@ -134,7 +133,7 @@ def sweep(
     from coldaisle.tuning.sweep import Sweep
 
     app, types = (app or Path(command[0]).name).strip(), [name.strip() for name in node_type or ()]
-    knobs = _knobs(threads, clocks, caps)
+    knobs = knob_values(threads, clocks, caps)
     if odd := [name for name in (app, *types) if not (name[:1].isalnum() and name.isprintable())]:
         raise UsageError(f"{odd[0]!r} cannot name an --app or --node-type. Start it with a letter.")
     if sum(map(bool, (energy_command, power_command, power_model))) > 1:
@@ -155,16 +154,14 @@ def sweep(
         command=command,
         app=app,
         settings=grid(types[0] if types else socket.gethostname(), knobs),
-        meter=_meter(energy_command, power_command, power_model),
+        meter=meter_of(energy_command, power_command, power_model),
         log=Log(output),
         repeats=repeats,
         objective=Objective(goal, energy_weight, max_slowdown),
         tolerance=tolerance if adaptive else None,
         max_trials=max_trials,
     )
-    # As exceptions, these unwind through the code that restores the clocks and caps.
-    for stop in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(stop, lambda number, _: sys.exit(128 + number))
+    exit_on_signals()
     show(plan.run(_report).filter(role="best"), style)
 
 
@@ -174,7 +171,7 @@ def _report(run: Mapping[str, Any]) -> None:
     say(f"... {setting}: {run['time_s']:.3f} s, {run['energy_j']:.1f} J ({run['energy_method']})")
 
 
-def _meter(energy_command: str, power_command: str, power_model: str) -> meters.Meter:
+def meter_of(energy_command: str, power_command: str, power_model: str) -> meters.Meter:
     if energy_command:
         return meters.EnergyCommand(energy_command)
     if power_command:
@@ -198,7 +195,7 @@ def _call(context: typer.Context) -> list[str]:
     return words
 
 
-def _knobs(threads: str, clocks: str, caps: str) -> dict[str, list[float]]:
+def knob_values(threads: str, clocks: str, caps: str) -> dict[str, list[float]]:
     counts: list[float] = []
     for part in filter(None, threads.replace(" ", "").split(",")):
         ends = [int(end) if end.isdecimal() else 0 for end in part.split("-", 1)]

@@ -1,11 +1,9 @@
-"""Running a scheduler's own commands. None goes through a shell."""
+"""Running other programs to their end. None goes through a shell."""
 
-import json
 import os
 import shlex
 import subprocess
 from collections.abc import Mapping
-from typing import Any
 
 from coldaisle.errors import ColdaisleError, UsageError
 
@@ -31,8 +29,3 @@ def call(*command: str, env: Mapping[str, str] = {}, timeout_s: float | None = 1
         said = (done.stderr or done.stdout).strip()[-2000:]
         raise ColdaisleError(f"`{shlex.join(command)[:200]}` failed: {said}")
     return done.stdout
-
-
-def kubectl_get(*what: str) -> list[dict[str, Any]]:
-    items: list[dict[str, Any]] = json.loads(call("kubectl", "get", *what, "-o", "json"))["items"]
-    return items

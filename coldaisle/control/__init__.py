@@ -1,0 +1,1 @@
+"""Controllers that act while work runs. Each yields the rows of its trace."""

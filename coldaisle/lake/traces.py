@@ -1,0 +1,40 @@
+"""The controllers' traces: a CSV file per run, written a row at a time."""
+
+import csv
+import os
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+
+import polars as pl
+
+from coldaisle.errors import ReadError
+from coldaisle.tables.traces import TRACES
+
+
+class Trace:
+    def __init__(self, folder: Path, controller: str, basis: str) -> None:
+        """The file is made now, so that a run that could not be logged does not begin."""
+        run = f"{controller}-{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{os.getpid()}"
+        self._fixed = {"run": run, "controller": controller, "basis": basis}
+        folder.mkdir(parents=True, exist_ok=True)
+        self.path = folder / f"{run}.csv"
+        self.path.write_text(",".join(TRACES.schema) + "\n")
+
+    def follow(self, steps: Iterable[Mapping[str, object]]) -> None:
+        with self.path.open("a", buffering=1, newline="") as file:
+            writer = csv.DictWriter(file, list(TRACES.schema), lineterminator="\n")
+            for step in steps:
+                writer.writerow(self._fixed | {"time": datetime.now(UTC).isoformat(), **step})
+
+
+def read_traces(folder: Path) -> pl.DataFrame:
+    """Without a line that is still being written."""
+    frames = [TRACES.empty()]
+    for path in sorted(folder.glob("*.csv")):
+        try:
+            whole = path.read_bytes().rpartition(b"\n")[0]
+            frames.append(pl.read_csv(whole, schema=TRACES.schema))
+        except pl.exceptions.PolarsError:
+            raise ReadError(f"{path} is not a trace as `control` wrote it. Move it away.") from None
+    return pl.concat(frames)

@@ -1,0 +1,26 @@
+"""/sys laid out as the kernel documents it."""
+
+ZONE, POLICY = "class/powercap/intel-rapl:0", "devices/system/cpu/cpufreq/policy0"
+FILES = {
+    f"{ZONE}/name": "package-0",
+    f"{ZONE}/energy_uj": 262_000_000_000,
+    f"{ZONE}/max_energy_range_uj": 262_143_328_850,
+    f"{ZONE}/constraint_0_power_limit_uw": 150_000_000,
+    f"{ZONE}/constraint_0_max_power_uw": 200_000_000,
+    f"{ZONE}/enabled": 0,
+    f"{ZONE}:0/name": "core",
+    f"{ZONE}:0/energy_uj": 0,
+    f"{ZONE}:1/name": "dram",
+    f"{ZONE}:1/energy_uj": 0,
+    "class/powercap/intel-rapl-mmio:0/name": "package-0",
+    f"{POLICY}/affected_cpus": 0,
+    f"{POLICY}/cpuinfo_min_freq": 800_000,
+    f"{POLICY}/cpuinfo_max_freq": 3_000_000,
+    f"{POLICY}/scaling_min_freq": 2_500_000,
+    f"{POLICY}/scaling_max_freq": 3_000_000,
+}
+KNOBS = [name for name in FILES if "scaling" in name or name.endswith(("limit_uw", "enabled"))]
+
+
+def restored(folder):
+    return all(int((folder / name).read_text()) == FILES[name] for name in KNOBS)
