@@ -1,9 +1,10 @@
-"""A first run and a run with nothing new, beside a bare Polars copy of the same files.
+"""The nightly job's time and memory: a first run, one more night after years, and a wide day.
 
-Each is a process of its own, timed from start to exit, with the files in the page cache.
+Each figure is of a process of its own, from start to exit, with the files in the page cache.
 """
 
 import argparse
+import multiprocessing
 import os
 import shutil
 import statistics
@@ -11,22 +12,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
+import inputs
+
 COLDAISLE = [sys.executable, "-m", "coldaisle.pipelines.cli"]
-SIMULATE = """
-import sys, pathlib
-from coldaisle.synthetic import simulate
-nodes, days = map(int, sys.argv[2:])
-simulate(pathlib.Path(sys.argv[1]), nodes=nodes, days=days, every_min=1, gzip=False)
-"""
 COPY = """
 import sys, polars as pl
 pl.scan_csv(sys.argv[1], infer_schema_length=1000).sink_parquet(sys.argv[2])
 """
+Results = dict[str, list[tuple[float, float]]]
 
 
-def measure(command: list[str | Path]) -> tuple[float, float]:
+def measure(*command: str | Path) -> tuple[float, float]:
     """Seconds, and peak resident gigabytes."""
     os.sync()
     start = time.perf_counter()
@@ -38,39 +38,93 @@ def measure(command: list[str | Path]) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 2**20
 
 
+def simulated(folder: Path, make: Callable[[Path], None]) -> Path:
+    """In another process, since a child's peak memory starts at its parent's."""
+    if not (folder / "ready").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        with multiprocessing.Pool(1) as pool:
+            pool.apply(make, [folder])
+        (folder / "ready").touch()
+    return folder / "raw"
+
+
+def new_site(site: Path, *sources: Path) -> list[str | Path]:
+    """Gives the command that runs it."""
+    shutil.rmtree(site, ignore_errors=True)
+    measure(*COLDAISLE, "init", site, *sources, "--timezone", "Europe/Rome")
+    return [*COLDAISLE, "run", "--site", site]
+
+
+def first_run(folder: Path, repeats: int) -> Results:
+    """434 nodes for 60 days at one minute."""
+    raw, results = simulated(folder, inputs.two_months), defaultdict(list)
+    files, analyst = raw / "telemetry" / "*.csv", Path(__file__).with_name("analyst.py")
+    for _ in range(repeats):
+        commands = {
+            "bare copy": [sys.executable, "-c", COPY, files, folder / "copy.parquet"],
+            "coldaisle": new_site(folder / "site", raw),
+            "pandas": [sys.executable, analyst, raw, folder / "pandas"],
+        }
+        for name, command in commands.items():
+            results[name].append(measure(*command))
+    return results
+
+
+def one_more_night(folder: Path, repeats: int) -> Results:
+    """434 nodes at five minutes. Both sites end on the same days, which come one at a time."""
+    from coldaisle.lake.query import named_queries
+
+    raw, results = simulated(folder, inputs.twenty_months), defaultdict(list)
+    days, runs = sorted(raw.glob("day=*")), {}
+    for months, count in ((3, 91), (20, 608)):
+        inbox = folder / f"inbox{months}"
+        shutil.rmtree(inbox, ignore_errors=True)
+        inbox.mkdir()
+        for day in days[-count - repeats : -repeats]:
+            (inbox / day.name).symlink_to(day)
+        runs[months] = new_site(folder / f"site{months}", inbox, *raw.glob("*.csv"))
+        measure(*runs[months])
+    for day in days[-repeats:]:
+        for months, run in runs.items():
+            (folder / f"inbox{months}" / day.name).symlink_to(day)
+            results[f"a night after {months} months"].append(measure(*run))
+        results["nothing new"].append(measure(*runs[20]))
+        for name in named_queries():
+            query = ["query", name, "--site", folder / "site20"]
+            results[f"query {name}"].append(measure(*COLDAISLE, *query))
+    return results
+
+
+def wide_day(folder: Path, repeats: int) -> Results:
+    """10,000 nodes for a day at one minute, with 200,000 jobs."""
+    raw, results = simulated(folder, inputs.ten_thousand_nodes), defaultdict(list)
+    for _ in range(repeats):
+        for name, sensors in {"hourly files": "hours", "one file": "telemetry"}.items():
+            run = new_site(folder / "site", raw / sensors, *raw.glob("*.?sv"))
+            results[name].append(measure(*run))
+    return results
+
+
+CASES = {"first": first_run, "night": one_more_night, "wide": wide_day}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", default="434")
-    parser.add_argument("--days", default="60")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; by default, all")
+    parser.add_argument("--repeats", type=int, default=3, help="the median is printed")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the inputs for next time")
     options = parser.parse_args()
-    results: dict[str, list[tuple[float, float]]] = {
-        "bare copy": [],
-        "first run": [],
-        "nothing new": [],
-    }
     with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        site, files = root / "site", root / "raw" / "telemetry"
-        measure([sys.executable, "-c", SIMULATE, root, options.nodes, options.days])
-        size_gb = sum(file.stat().st_size for file in files.iterdir()) / 1e9
-        for _ in range(options.repeats):
-            shutil.rmtree(site, ignore_errors=True)
-            measure([*COLDAISLE, "init", site, root / "raw", "--timezone", "Europe/Rome"])
-            results["bare copy"].append(
-                measure([sys.executable, "-c", COPY, files / "*.csv", root / "copy.parquet"])
-            )
-            for name in ("first run", "nothing new"):
-                results[name].append(measure([*COLDAISLE, "run", "--site", site]))
-
-    print(
-        f"{options.nodes} nodes x {options.days} days at one minute, {size_gb:.1f} GB of CSV,"
-        f" {os.cpu_count()} cores"
-    )
-    floor = statistics.median(seconds for seconds, _ in results["bare copy"])
-    for name, runs in results.items():
-        seconds, peak_gb = map(statistics.median, zip(*runs, strict=True))
-        print(f"{name:12} {seconds:6.1f} s  {seconds / floor:5.2f} x the copy  {peak_gb:4.1f} GB")
+        for case in options.cases or CASES:
+            print(f"\n{CASES[case].__doc__} {os.cpu_count()} cores.", flush=True)
+            results = CASES[case](Path(options.keep or scratch).resolve() / case, options.repeats)
+            medians = {
+                name: tuple(map(statistics.median, zip(*runs, strict=True)))
+                for name, runs in results.items()
+            }
+            first = next(iter(medians.values()))[0]
+            for name, (seconds, peak_gb) in medians.items():
+                print(f"{name:26} {seconds:7.2f} s {seconds / first:6.2f} x {peak_gb:5.2f} GB")
 
 
 if __name__ == "__main__":

@@ -83,6 +83,4 @@ def whatif(
     for sentence in found.whatif["summary"].drop_nulls():
         say(sentence)
     for metric, replayed, measured in found.whatif_check.iter_rows():
-        say(
-            f"As recorded, on steps with readings: {metric} {replayed:,.1f}; measured {measured:,.1f}"
-        )
+        say(f"As recorded, where measured: {metric} {replayed:,.1f}; measured {measured:,.1f}")
