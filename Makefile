@@ -32,7 +32,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	rm -rf build/layers && mkdir -p build/layers && cp -r coldaisle build/layers
 	cp -r assets pipelines reports sql build/layers/coldaisle
-	cd build/layers && ../../$(BIN)/lint-imports --no-cache --config ../../pyproject.toml
+	cd build/layers && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/nightly.py
@@ -50,4 +50,4 @@ docs: $(INSTALLED)
 
 lock: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --generate-hashes \
-		--no-annotate --custom-compile-command "make lock" --group dev pyproject.toml -o requirements.lock
+		--no-annotate --custom-compile-command "make lock" --extra dask --group dev pyproject.toml -o requirements.lock

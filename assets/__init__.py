@@ -1,10 +1,21 @@
 """Dagster assets and checks. Each reads tables, calls the library and writes tables."""
 
-from . import daily, exporting, inputs, placement, prediction, replay, reporting, thermal, workload
+from . import (
+    daily,
+    exporting,
+    inputs,
+    placement,
+    prediction,
+    replay,
+    reporting,
+    steps,
+    thermal,
+    workload,
+)
 
 # Each comes after those that it reads.
 ASSETS = (
-    daily.node_steps,
+    steps.node_steps,
     daily.nodes,
     daily.notes,
     daily.daily_heat,

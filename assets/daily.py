@@ -1,11 +1,10 @@
-"""From telemetry to steps, daily summaries and bands."""
+"""From steps to the nodes, their daily summaries and bands."""
 
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 
 import polars as pl
 
-from coldaisle.grid import steps
 from coldaisle.lake.fingerprint import of_rows
 from coldaisle.lake.store import Lake
 from coldaisle.notes import read_notes
@@ -19,7 +18,6 @@ from coldaisle.tables import (
     NOTES,
     REDLINED,
     ROOM_STEPS,
-    TELEMETRY,
     TEMPERATURE_HOURS,
     THERMAL_BANDS,
 )
@@ -30,31 +28,10 @@ from coldaisle.thermal.correction import compare_with_peers
 from .incremental import DayWork, Frames, daily_asset, table_asset, updating_asset
 from .run import Run
 
-_DAY = timedelta(days=1)
 
-
-@daily_asset(NODE_STEPS, reads=[TELEMETRY], version=1, group="inputs")
-def node_steps(lake: Lake, settings: Settings) -> dict[date, DayWork]:
-    stamps = {day: lake.fingerprint(TELEMETRY, day) for day in lake.days(TELEMETRY)}
-    return {
-        day: DayWork([stamps.get(day + n * _DAY) for n in (-1, 0, 1)], partial(_steps, lake, day))
-        for day in stamps
-    }
-
-
-def _steps(lake: Lake, day: date) -> Frames:
-    samples = lake.scan_day(TELEMETRY, day).collect()
-    (start, end), reach = steps.day_bounds(day), steps.reach(samples)
-    near = pl.col("time").is_between(start - reach, end + reach)
-    before, after = (
-        lake.scan_day(TELEMETRY, day + n * _DAY).filter(near).collect() for n in (-1, 1)
-    )
-    return [steps.node_steps(pl.concat([before, samples, after], how="diagonal"), day)]
-
-
-@table_asset(NODES, reads=[INVENTORY, TELEMETRY], sections=["names"], version=1, group="inputs")
+@table_asset(NODES, reads=[INVENTORY, NODE_STEPS], sections=["names"], version=1, group="inputs")
 def nodes(lake: Lake, settings: Settings) -> Frames:
-    seen = pl.DataFrame({"node": lake.nodes(TELEMETRY)}, {"node": pl.String})
+    seen = pl.DataFrame({"node": lake.nodes(NODE_STEPS)}, {"node": pl.String})
     every = lake.read(INVENTORY).join(seen, "node", "full", coalesce=True, validate="1:1")
     return [with_places(every, settings.names.pattern)]
 

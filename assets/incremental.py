@@ -42,7 +42,8 @@ def table_asset(
     def decorate(compute: Callable[[Lake, Settings], Frames]) -> dg.AssetsDefinition:
         def update(run: Run) -> int:
             inputs = [run.lake.fingerprint(table) for table in reads]
-            stamp = _stamp(tables, version, inputs, [getattr(run.settings, s) for s in sections])
+            chosen = [getattr(run.settings, section) for section in sections]
+            stamp = fingerprint(_made_by(tables, version), inputs, chosen)
             if not run.redo() and all(run.lake.fingerprint(table) == stamp for table in tables):
                 return 0
             for table, rows in zip(tables, compute(run.lake, run.settings), strict=True):
@@ -61,24 +62,29 @@ def daily_asset(
 
     def decorate(plan: Callable[[Lake, Settings], Mapping[date, DayWork]]) -> dg.AssetsDefinition:
         def update(run: Run) -> int:
-            days = plan(run.lake, run.settings)
-            stamps = {day: _stamp(tables, version, work.inputs) for day, work in days.items()}
-            stale = [
-                (day, stamp, days[day].compute)
-                for day, stamp in stamps.items()
-                if run.redo(day) or any(run.lake.fingerprint(t, day) != stamp for t in tables)
-            ]
-            for done, _ in enumerate(
-                run.executor.map(partial(_write_day, run.lake, tables), stale), 1
-            ):
-                run.progress(plan.__name__, done, len(stale))
-            for table in tables:
-                run.lake.keep_only(table, days)
-            return len(stale)
+            return update_days(run, plan.__name__, tables, version, plan(run.lake, run.settings))
 
         return updating_asset(plan.__name__, tables, [t.name for t in reads], group, update)
 
     return decorate
+
+
+def update_days(
+    run: Run, name: str, tables: Sequence[Table], version: int, days: Mapping[date, DayWork]
+) -> int:
+    """Write the stale days and count them. Days that are not among `days` are removed."""
+    made = _made_by(tables, version)
+    stamps = {day: fingerprint(made, work.inputs) for day, work in days.items()}
+    stale = [
+        (day, stamp, days[day].compute)
+        for day, stamp in stamps.items()
+        if run.redo(day) or any(run.lake.fingerprint(table, day) != stamp for table in tables)
+    ]
+    for done, _ in enumerate(run.executor.map(partial(_write_day, run.lake, tables), stale), 1):
+        run.progress(name, done, len(stale))
+    for table in tables:
+        run.lake.keep_only(table, days)
+    return len(stale)
 
 
 def updating_asset(
@@ -123,8 +129,8 @@ def _described(lake: Lake, table: Table, written: int) -> Result:
     return dg.MaterializeResult(asset_key=table.name, data_version=version, metadata=metadata)
 
 
-def _stamp(tables: Sequence[Table], version: int, *inputs: object) -> str:
-    return fingerprint(version, [str(table.schema) for table in tables], inputs)
+def _made_by(tables: Sequence[Table], version: int) -> str:
+    return fingerprint(version, [str(table.schema) for table in tables])
 
 
 def _write_day(

@@ -88,6 +88,14 @@ class Folder:
         return self.root / ".dagster"
 
     @property
+    def dask(self) -> Path:
+        return self.root / ".dask"
+
+    @property
+    def announced(self) -> Path:
+        return self.root / ".announced"
+
+    @property
     def own_paths(self) -> frozenset[Path]:
         """What coldaisle writes here, which a source that contains the site must not read."""
         return frozenset(

@@ -7,10 +7,17 @@ import dagster as dg
 
 from coldaisle.assets import ASSETS, CHECKS
 from coldaisle.assets.inputs import input_assets
-from coldaisle.assets.run import Progress, site_resource
+from coldaisle.assets.run import Progress
 from coldaisle.site import Folder
 
+from .resource import site_resource
+
 JOB = "nightly"
+
+
+def logging_at(level: str) -> dict[str, object]:
+    """Run config. Dagster's default prints every event."""
+    return {"loggers": {"console": {"config": {"log_level": level}}}}
 
 
 def build_definitions(site: str | Path, progress: Progress = lambda *_: None) -> dg.Definitions:
@@ -23,6 +30,7 @@ def build_definitions(site: str | Path, progress: Progress = lambda *_: None) ->
         job=job,
         cron_schedule=f"{minute} {hour} * * *",
         execution_timezone=folder.settings.timezone,
+        run_config=logging_at("WARNING"),
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
     return dg.Definitions(

@@ -1,6 +1,7 @@
 """From one day's exact samples to `node_steps`."""
 
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,8 @@ from .cells import Grid, ratio
 from .energy import step_energy
 
 _STEPS_S = tuple(60 * m for m in (5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440))
+# A larger day is taken some nodes at a time.
+_MOST_SAMPLES = 2**21
 _UNUSED = TELEMETRY.schema.keys() - NODE_STEPS.schema.keys()
 
 
@@ -21,20 +24,38 @@ def day_bounds(day: date) -> tuple[datetime, datetime]:
     return start, start + timedelta(days=1)
 
 
-def reach(samples: pl.DataFrame) -> timedelta:
-    """How much of the neighbouring days is needed to close a day's ends."""
-    frequent = len(samples) >= 96 * samples["node"].n_unique()
-    return timedelta(minutes=30) if frequent else timedelta(days=1)
+def steps_of_day(
+    before: pl.LazyFrame, own: pl.LazyFrame, after: pl.LazyFrame, day: date, step_s: int | None
+) -> pl.DataFrame:
+    """From the telemetry of the day and of its two neighbours, which close its ends."""
+    counts = own.group_by("node").len().sort("node").collect()
+    total = int(counts["len"].sum())
+    reach = timedelta(minutes=30) if total >= 96 * len(counts) else timedelta(days=1)
+    start, end = day_bounds(day)
+    near = pl.col("time").is_between(start - reach, end + reach)
+    samples = pl.concat([before.filter(near), own, after.filter(near)], how="diagonal")
+    samples = samples.drop(_UNUSED - {"energy_kwh"})
+    if total <= _MOST_SAMPLES:
+        return node_steps(samples.collect(), day, step_s)
+    step_s = step_s or _step_length(*_numbered(samples.select("time", "node").collect())[1:])
+    edges = counts.filter((pl.col("len").cum_sum() // _MOST_SAMPLES).diff() > 0)["node"]
+    node = pl.col("node")
+    return pl.concat(
+        node_steps(
+            samples.filter(low is None or node >= low, high is None or node < high).collect(),
+            day,
+            step_s,
+        )
+        for low, high in pairwise([None, *edges, None])
+    )
 
 
-def node_steps(samples: pl.DataFrame, day: date) -> pl.DataFrame:
-    """`samples` holds the day's telemetry, and that within `reach` of it."""
+def node_steps(samples: pl.DataFrame, day: date, step_s: int | None = None) -> pl.DataFrame:
+    """`samples` is the telemetry of the day and around it. By default the step follows from it."""
     if samples.is_empty():
         return NODE_STEPS.empty()
-    nodes = samples["node"].unique().sort()
-    host = samples["node"].cast(pl.Enum(nodes)).to_physical().to_numpy().astype(np.int64)
-    ms = samples["time"].dt.epoch("ms").to_numpy()
-    step_s = _step_length(host, ms)
+    nodes, host, ms = _numbered(samples)
+    step_s = step_s or _step_length(host, ms)
     grid = Grid.around(len(nodes), ms, step_s)
     cell = grid.cell(host, ms // grid.step_ms)
     counts = grid.total(cell)
@@ -61,12 +82,19 @@ def node_steps(samples: pl.DataFrame, day: date) -> pl.DataFrame:
     return NODE_STEPS.conform(steps.collect(engine="in-memory"))
 
 
+def _numbered(samples: pl.DataFrame) -> tuple[pl.Series, np.ndarray, np.ndarray]:
+    """The nodes, and each sample's place among them and milliseconds since 1970."""
+    nodes = samples["node"].unique().sort()
+    host = samples["node"].cast(pl.Enum(nodes)).to_physical().to_numpy().astype(np.int64)
+    return nodes, host, samples["time"].dt.epoch("ms").to_numpy()
+
+
 def _means(samples: pl.DataFrame, grid: Grid, cell: np.ndarray, counts: np.ndarray) -> pl.DataFrame:
     means = {
         name: pl.repeat(None, grid.size, dtype=pl.Float64, eager=True)
         for name in ("power_w", "fan_rpm")
     }
-    for sensor in without_summaries(samples.drop("time", "node", *_UNUSED)):
+    for sensor in without_summaries(samples.drop("time", "node", *_UNUSED, strict=False)):
         if not sensor.has_nulls():
             means[sensor.name] = ratio(grid.total(cell, sensor.to_numpy()), counts)
         elif sensor.count():

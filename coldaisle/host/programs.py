@@ -1,21 +1,29 @@
-"""Running other programs to their end. None goes through a shell."""
+"""Running other programs to their end."""
 
 import os
 import shlex
 import subprocess
 from collections.abc import Mapping
+from pathlib import Path
 
 from coldaisle.errors import ColdaisleError, UsageError
 
 
-def call(*command: str, env: Mapping[str, str] = {}, timeout_s: float | None = 120) -> str:
+def call(
+    *command: str,
+    env: Mapping[str, str] = {},
+    timeout_s: float | None = 120,
+    stdin: str = "",
+    cwd: Path | None = None,
+) -> str:
     """What it prints."""
     try:
         done = subprocess.run(
             command,
-            stdin=subprocess.DEVNULL,
+            input=stdin,
+            cwd=cwd,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             errors="replace",
             env={**os.environ, **env},
             timeout=timeout_s,

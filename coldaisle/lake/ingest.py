@@ -19,6 +19,7 @@ from coldaisle.readers.reading import Problem, Reading
 from coldaisle.settings import Parsing, Settings, Source
 
 from .discovery import base_folder, source_files
+from .expiry import without_expired
 from .fingerprint import fingerprint
 from .manifest import Entry, Manifest
 from .parts import write_parts
@@ -31,6 +32,8 @@ _FINAL, _OPEN = (1,), (0,)
 
 # A new version of an input and whether it extends the last one, or why there is none.
 _Result = tuple[Entry, bool] | Problem
+# Entries by their content and parse settings.
+_Twins = dict[tuple[str, str], Entry]
 
 
 @dataclass(frozen=True)
@@ -91,12 +94,14 @@ def ingest(
     usable = {
         place: entry
         for place, entry in current.items()
-        if all(
-            part.path(lake).exists() and not (part.day and redo(part.day)) for part in entry.parts
-        )
+        if all(part.path(lake).exists() for part in entry.parts)
+        and not any(day and redo(day) for day in (*entry.expired, *(p.day for p in entry.parts)))
     }
     known = _Known(current, set(usable), settings)
     by_content = {(e.content, e.parsing): e for e in usable.values() if not e.used_path}
+    by_size: dict[int, _Twins] = defaultdict(dict)
+    for content, entry in by_content.items():
+        by_size[entry.stat[0]][content] = entry
 
     found = list(_files(known, site, skip))
     files = [item for item in found if isinstance(item, _Input)]
@@ -104,9 +109,9 @@ def ingest(
     manifest.problems = [item for item in found if isinstance(item, Problem)]
 
     def read_files() -> Iterator[_Result]:
-        for done, result in enumerate(
-            executor.map(partial(_read_file, lake, by_content), changed), 1
-        ):
+        # A task may go to another machine, so it takes along only the entries that could match.
+        rivals = [by_size[item.entry.stat[0]] for item in changed]
+        for done, result in enumerate(executor.map(partial(_read_file, lake), rivals, changed), 1):
             progress("reading files", done, len(changed))
             yield result
 
@@ -124,6 +129,8 @@ def ingest(
             manifest.problems.append(result)
         else:
             entry, grew = result
+            if grew and not entry.expired:
+                entry = without_expired(entry, current[entry.source, entry.path], redo)
             add_version(lake, versions[entry.source, entry.path], entry, grew=grew)
             new.append(entry)
         if time.monotonic() - saved > _SAVE_EVERY_S:
@@ -162,7 +169,7 @@ def _files(known: _Known, site: Path, skip: frozenset[Path]) -> Iterator[_Input 
 
 def _pull(
     lake: Lake,
-    by_content: dict[tuple[str, str], Entry],
+    by_content: _Twins,
     known: _Known,
     source: Source,
     redo: Callable[[date], bool],
@@ -203,7 +210,7 @@ def _pull(
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _read_file(lake: Lake, by_content: dict[tuple[str, str], Entry], item: _Input) -> _Result:
+def _read_file(lake: Lake, by_content: _Twins, item: _Input) -> _Result:
     path, before = Path(item.entry.location), item.previous
     try:
         content = _digest(path, item.entry.stat[0])
@@ -216,7 +223,7 @@ def _read_file(lake: Lake, by_content: dict[tuple[str, str], Entry], item: _Inpu
 
 def _read(
     lake: Lake,
-    by_content: dict[tuple[str, str], Entry],
+    by_content: _Twins,
     item: _Input,
     paths: Sequence[Path],
     content: str,

@@ -1,10 +1,10 @@
 """The record of what was ingested.
 
 Parts and the manifest are the only things in the lake that cannot be worked out again, since
-they outlive their source files.
+they outlive their source files. So are the steps of days whose samples have expired.
 """
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -29,6 +29,10 @@ class Part(BaseModel, frozen=True):
     def day(self) -> date | None:
         return self.first.date() if self.first else None
 
+    def days(self, clock_offset: timedelta) -> set[date]:
+        """Those that it is published in."""
+        return {(edge - clock_offset).date() for edge in (self.first, self.last) if edge}
+
     def path(self, lake: Lake) -> Path:
         return lake.root / "_parts" / f"{self.name}.parquet"
 
@@ -36,7 +40,8 @@ class Part(BaseModel, frozen=True):
 class Entry(BaseModel, frozen=True):
     """One version of one file or live page. `path` is relative to its source, which may be moved.
 
-    An entry stops being `current` when other content takes its path.
+    An entry stops being `current` when other content takes its path. `expired` counts, by day,
+    its rows of telemetry that have been deleted.
     """
 
     source: str
@@ -49,13 +54,19 @@ class Entry(BaseModel, frozen=True):
     parts: tuple[Part, ...] = ()
     problems: tuple[Problem, ...] = ()
     current: bool = True
+    expired: dict[date, int] = {}
 
 
 class Manifest(BaseModel):
-    """`entries` are in the order read. `problems` are those of sources and unopened files."""
+    """`entries` are in the order read. `problems` are those of sources and unopened files.
+
+    `expired` has the last fingerprint of each day of telemetry that was deleted. With it, the day's
+    steps stay as fresh as they were.
+    """
 
     entries: list[Entry] = []
     problems: list[Problem] = []
+    expired: dict[date, str] = {}
 
     @classmethod
     def load(cls, lake: Lake) -> "Manifest":

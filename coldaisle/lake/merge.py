@@ -15,12 +15,12 @@ def merge_readings(table: Table, frames: Sequence[pl.DataFrame]) -> pl.DataFrame
     rows = pl.concat(frames, how="diagonal_relaxed")
     if _keys_differ(rows.select(table.key)):
         return rows
-    merged = _first_known(without_summaries(rows), table.key)
+    merged = first_known(without_summaries(rows), table.key)
     return with_summaries(merged).sort(table.key)
 
 
 def merge_inventory(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    return _first_known(pl.concat(frames), INVENTORY.key)
+    return first_known(pl.concat(frames), INVENTORY.key)
 
 
 def merge_sweeps(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
@@ -29,7 +29,7 @@ def merge_sweeps(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     measurement = (*setting, "time_s", "energy_j")
     run = pl.int_range(1, pl.len() + 1)
     rows = pl.concat(frame.with_columns(run=run.over(measurement)) for frame in frames)
-    distinct = _first_known(rows, (*measurement, "run")).sort(*measurement, "run")
+    distinct = first_known(rows, (*measurement, "run")).sort(*measurement, "run")
     return distinct.with_columns(run=run.over(setting))
 
 
@@ -60,7 +60,7 @@ def merge_jobs(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         .with_columns(pl.when(~outdated).then(pl.col(_PROGRESS)))
     )
     attempts = (
-        _first_known(rivals, attempt)
+        first_known(rivals, attempt)
         .sort(pl.coalesce(start, submit), submit)
         .with_columns(attempt=pl.int_range(1, pl.len() + 1).over("job_id"))
     )
@@ -74,7 +74,7 @@ def merge_jobs(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     return JOBS.conform(jobs.join(stale, JOBS.key, "anti")).sort(JOBS.key)
 
 
-def _first_known(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+def first_known(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     return rows.group_by(key, maintain_order=True).agg(pl.all().first(ignore_nulls=True))
 
 

@@ -131,11 +131,7 @@ def _publish_days(
 ) -> int:
     days: dict[date, list[_Piece]] = defaultdict(list)
     for piece in pieces:
-        for day in {
-            (edge - piece.clock_offset).date()
-            for edge in (piece.part.first, piece.part.last)
-            if edge
-        }:
+        for day in piece.part.days(piece.clock_offset):
             days[day].append(piece)
     stale = [
         (day, of_day)

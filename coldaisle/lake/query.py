@@ -50,8 +50,6 @@ def write_views(lake: Lake) -> None:
 
 
 def run_query(lake: Lake, text: str) -> pl.DataFrame:
-    import duckdb
-
     text = text.strip()
     if re.fullmatch(r"\w+", text):
         close = difflib.get_close_matches(
@@ -64,6 +62,13 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
     wanted = (
         _mentioned(text) if not _CATALOGUE.search(text.lower()) else {*TABLES, *named_queries()}
     )
+    tables = [table for name, table in TABLES.items() if name in wanted]
+    return lake.steadily(tables, lambda: _answer(lake, text, wanted))
+
+
+def _answer(lake: Lake, text: str, wanted: set[str]) -> pl.DataFrame:
+    import duckdb
+
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as db:
         try:
             if not _only_reads(db, text):

@@ -4,22 +4,24 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
 from coldaisle.errors import UsageError
 from coldaisle.settings import refuse_newer
-from coldaisle.tables import TABLES, Table
+from coldaisle.tables import NODE_STEPS, TABLES, Table
 
-from .atomic import locked, replacing, write_text
+from .atomic import locked, replacing, sync, write_text
 from .fingerprint import fingerprint
 
+_T = TypeVar("_T")
 FORMAT_VERSION = 1
 _FILE = "data.parquet"
 _STAMP, _ROWS, _NODES = "coldaisle.fingerprint", "coldaisle.rows", "coldaisle.nodes"
@@ -56,6 +58,22 @@ class Lake:
                     self.write(table, table.empty(), "")
             yield
 
+    def steadily(self, tables: Collection[Table], read: Callable[[], _T]) -> _T:
+        """Read those tables with no lock, and again if a run replaced one of their files meanwhile.
+
+        Readers open a file more than once, so they could pair its old footer with its new rows.
+        """
+        while True:
+            before = {file: _version(file) for table in tables for file in self.files(table)}
+            try:
+                result = read()
+            except Exception:
+                if _unchanged(before):
+                    raise
+            else:
+                if _unchanged(before):
+                    return result
+
     def path(self, table: Table, day: date | None = None) -> Path:
         folder = self.root / table.name
         if table.daily:
@@ -82,8 +100,9 @@ class Lake:
             )
         return _footer(str(self.path(table, day))).get(_STAMP)
 
-    def count(self, table: Table) -> int:
-        return sum(int(_footer(file).get(_ROWS, 0)) for file in self.files(table))
+    def count(self, table: Table, day: date | None = None) -> int:
+        files = [str(self.path(table, day))] if day else self.files(table)
+        return sum(int(_footer(file).get(_ROWS, 0)) for file in files)
 
     def nodes(self, table: Table) -> list[str]:
         """Every node of a table of readings, without reading its rows."""
@@ -118,7 +137,8 @@ class Lake:
         rows = table.conform(rows)
         if not rows.is_sorted(table.key):
             rows = rows.sort(table.key)
-        self.write_file(self.path(table, day), rows, stamp)
+        nodes = named_nodes(rows) if table.name == NODE_STEPS.name else ()
+        self.write_file(self.path(table, day), rows, stamp, nodes)
 
     def write_file(
         self, path: Path, rows: pl.DataFrame, stamp: str, nodes: Iterable[str] = ()
@@ -137,6 +157,14 @@ class Lake:
                 temporary.hardlink_to(source)
             except OSError:
                 shutil.copyfile(source, temporary)
+
+    def sync(self, table: Table) -> None:
+        """Make the names of a daily table's files outlast a power cut, as their content does."""
+        for folder in (
+            *(self.path(table, day).parent for day in self.days(table)),
+            self.root / table.name,
+        ):
+            sync(folder)
 
     def keep_only(self, table: Table, days: Iterable[date]) -> None:
         """Remove every other day of a daily table."""
@@ -174,10 +202,22 @@ def _names(listed: str) -> frozenset[str]:
     return frozenset(json.loads(listed))
 
 
-def _footer(file: str) -> Mapping[str, str]:
+def _version(file: str) -> tuple[int, ...]:
+    """Differs whenever the file is replaced or changed."""
     try:
         stat = os.stat(file)  # noqa: PTH116
-        return _read_footer(file, stat.st_ino, stat.st_ctime_ns, stat.st_size)
+    except FileNotFoundError:
+        return ()
+    return stat.st_ino, stat.st_ctime_ns, stat.st_size
+
+
+def _unchanged(versions: Mapping[str, tuple[int, ...]]) -> bool:
+    return all(_version(file) == version for file, version in versions.items())
+
+
+def _footer(file: str) -> Mapping[str, str]:
+    try:
+        return _read_footer(file, *_version(file))
     except (FileNotFoundError, pl.exceptions.PolarsError):
         return {}
 

@@ -14,7 +14,6 @@ from .analysis import (
     Limits as Limits,
     Placement as Placement,
     Report as Report,
-    Schedule as Schedule,
     Steering as Steering,
     Thermal as Thermal,
     Whatif as Whatif,
@@ -25,6 +24,12 @@ from .loading import (
     Section as Section,
     load_toml as load_toml,
     refuse_newer as refuse_newer,
+)
+from .operation import (
+    BATCH_SYSTEMS as BATCH_SYSTEMS,
+    Schedule as Schedule,
+    Storage as Storage,
+    Workers as Workers,
 )
 from .sources import (
     Names as Names,
@@ -59,6 +64,8 @@ class Settings(Section):
     whatif: Whatif = Whatif()
     report: Report = Report()
     schedule: Schedule = Schedule()
+    storage: Storage = Storage()
+    workers: Workers = Workers()
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -19,12 +19,6 @@ def _app_rules(rules: dict[str, str]) -> dict[str, str]:
     return rules
 
 
-def _time_of_day(text: str) -> str:
-    if not re.fullmatch(r"([01][0-9]|2[0-3]):[0-5][0-9]", text):
-        raise ValueError('give a time of day, such as "02:00"')
-    return text
-
-
 class Thermal(Section):
     window_hours: Literal[1, 2, 3, 4, 6, 8, 12, 24] = Field(
         default=6, description="Length of a band's window"
@@ -152,11 +146,4 @@ class Whatif(Section):
     cop: tuple[float, float, float] = Field(
         default=(0.458, 0.0008, 0.0068),
         description="a, b, c of the cooling's COP = a + b·T + c·T², for supply air at T °C",
-    )
-
-
-class Schedule(Section):
-    at: Annotated[str, AfterValidator(_time_of_day)] = Field(
-        default="02:00",
-        description="When `coldaisle serve` starts the nightly job, in the site's zone",
     )

@@ -10,7 +10,7 @@ import polars as pl
 
 from .files import confluent_day, room_day, sacct_text
 from .fleet import FAULTS, SHARED_FAULTS, START, TIMEZONE, make_fleet
-from .jobs import make_jobs
+from .jobs import JOB_MIN, make_jobs
 from .judge import World
 from .physics import Day, run_room
 from .sweeps import TRUTH, make_sweeps
@@ -28,6 +28,7 @@ def simulate(
     shared_faults: Collection[str] = (),
     every_min: int = 5,
     gzip: bool = True,
+    job_min: float = JOB_MIN,
 ) -> World:
     """Write what a site would have to `folder/raw`, and the answers to `folder/truth`."""
     rng = np.random.default_rng(seed)
@@ -35,7 +36,7 @@ def simulate(
     (raw / "telemetry").mkdir(parents=True, exist_ok=True)
     truth.mkdir(exist_ok=True)
     fleet = make_fleet(nodes, days, fault_share, shared_faults, rng)
-    jobs = make_jobs(fleet, days, rng)
+    jobs = make_jobs(fleet, days, rng, job_min)
 
     fleet.select("node", "rack", "slot", "node_type", "cores", "gpus", "memory_gb").write_csv(
         raw / "nodes.csv"

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 DAY_MIN = 1440
+JOB_MIN = 200
 _UTILISATION = 0.7
 # The range of CPU use, and of the share of its cores' memory in use, behind each label.
 _HABITS = {
@@ -26,13 +27,18 @@ _APPS = {
 _CPU_USERS = ("cpu", "cpu_memory", "light", "cpu", "memory", "cpu")
 
 
-def make_jobs(fleet: pl.DataFrame, days: int, rng: np.random.Generator) -> pl.DataFrame:
-    """Jobs with `start` and `end` in minutes from the start, and `hosts` as rows of `fleet`."""
+def make_jobs(
+    fleet: pl.DataFrame, days: int, rng: np.random.Generator, job_min: float = JOB_MIN
+) -> pl.DataFrame:
+    """Jobs with `start` and `end` in minutes from the start, and `hosts` as rows of `fleet`.
+
+    `job_min` is the typical user's typical run time.
+    """
     fleet = fleet.with_row_index("host")
     jobs: list[dict[str, Any]] = []
     users = 0
     for pool in fleet.filter(~pl.col("always_busy")).partition_by("node_type"):
-        habits = [_habit(users + n, pool, rng) for n in range(max(3, len(pool) // 10))]
+        habits = [_habit(users + n, pool, job_min, rng) for n in range(max(3, len(pool) // 10))]
         users += len(habits)
         jobs += _schedule(_arrivals(habits, pool, days, rng), pool, rng)
     for node in fleet.filter("always_busy").iter_rows(named=True):
@@ -80,7 +86,9 @@ def make_jobs(fleet: pl.DataFrame, days: int, rng: np.random.Generator) -> pl.Da
     return table.with_columns(activity=activity).with_row_index("job_id", 100_000)
 
 
-def _habit(number: int, pool: pl.DataFrame, rng: np.random.Generator) -> dict[str, Any]:
+def _habit(
+    number: int, pool: pl.DataFrame, job_min: float, rng: np.random.Generator
+) -> dict[str, Any]:
     """Half of the users take whole nodes, and half share them."""
     node = pool.row(0, named=True)
     intensity = "gpu" if node["gpus"] else _CPU_USERS[number % len(_CPU_USERS)]
@@ -93,7 +101,7 @@ def _habit(number: int, pool: pl.DataFrame, rng: np.random.Generator) -> dict[st
         "cores": node["cores"] // parts,
         "gpus": node["gpus"] // parts,
         "width": min(int(rng.choice([1, 2, 4, 8])), max(1, len(pool) // 8)) if parts == 1 else 1,
-        "minutes": rng.lognormal(np.log(200), 0.6),
+        "minutes": rng.lognormal(np.log(job_min), 0.6),
     }
 
 

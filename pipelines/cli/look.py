@@ -9,12 +9,13 @@ import polars as pl
 import typer
 
 from coldaisle.errors import ReadError, UsageError
+from coldaisle.freshness import freshness
 from coldaisle.lake.discovery import source_files
 from coldaisle.lake.query import named_queries, run_query
 from coldaisle.lake.store import Lake
 from coldaisle.settings import Parsing
 from coldaisle.site import SETTINGS_FILE, TRACES_FOLDER, Folder
-from coldaisle.tables import FINDINGS, JOBS, TABLES, TELEMETRY, TIME
+from coldaisle.tables import FINDINGS, JOBS, TABLES, TELEMETRY
 from coldaisle.tables.traces import TRACES
 
 from .options import FieldsOption, FormatOption, SiteOption, ZoneOption, split_fields, zone
@@ -43,17 +44,28 @@ def query(
     show(pl.DataFrame(names, ["name", "kind", "meaning"], orient="row"), style)
 
 
-def status(site: SiteOption = Path(), style: FormatOption = Format.TABLE) -> None:
-    """Show how fresh the data is, and the findings."""
+def status(
+    site: SiteOption = Path(),
+    style: FormatOption = Format.TABLE,
+    stale_hours: Annotated[
+        float | None, typer.Option(min=0, metavar="HOURS", help="In place of the setting.")
+    ] = None,
+) -> None:
+    """Show how fresh the data is, and the findings. Exit with 1 if the data is stale."""
     folder = Folder.open(site)
-    findings = folder.lake.read(FINDINGS).sort(
-        pl.col("severity").cast(pl.Enum(["error", "warning", "info"])), maintain_order=True
+    limit = folder.settings.schedule.stale_hours if stale_hours is None else stale_hours
+    ages, findings = folder.lake.steadily(
+        [TELEMETRY, JOBS, FINDINGS],
+        lambda: (freshness(folder, datetime.now(UTC), limit), folder.lake.read(FINDINGS)),
     )
-    rows = pl.concat([_freshness(folder), findings])
+    severity = pl.col("severity").cast(pl.Enum(["error", "warning", "info"]))
+    rows = pl.concat([ages, findings.sort(severity, maintain_order=True)])
     show(
         rows.select("severity", "kind", "subject", "message") if style is Format.TABLE else rows,
         style,
     )
+    if "error" in ages["severity"]:
+        raise typer.Exit(1)
 
 
 def inspect(
@@ -91,42 +103,3 @@ def _parsing_of(file: Path, folder: Folder) -> Parsing:
             if source.path and any(map(file.samefile, source_files(source, folder.root))):
                 return settings.parsing(source)
     return Parsing(timezone=settings.timezone, sensors=settings.sensors)
-
-
-def _freshness(folder: Folder) -> pl.DataFrame:
-    """In the shape of findings, with the age in hours as the value."""
-    newest = {
-        "telemetry": _newest_reading(folder.lake),
-        "jobs": folder.lake.scan(JOBS)
-        .select(pl.max_horizontal(pl.col(TIME)).max())
-        .collect()
-        .item(),
-        "report": datetime.fromtimestamp(folder.report.stat().st_mtime, UTC)
-        if folder.report.exists()
-        else None,
-    }
-    rows = []
-    for subject, time in newest.items():
-        hours = time and (datetime.now(UTC) - time).total_seconds() / 3600
-        if time is None:
-            message = "None yet." + (" Start with `coldaisle run`." if subject == "report" else "")
-        else:
-            age = f"{hours:.1f} hours" if hours < 48 else f"{hours / 24:,.0f} days"
-            message = f"Newest at {time:%F %H:%M} UTC, {age} ago."
-        rows.append(
-            {
-                "kind": "freshness",
-                "severity": "info",
-                "subject": subject,
-                "value": hours,
-                "message": message,
-                "last_seen": time,
-            }
-        )
-    return pl.DataFrame(rows, FINDINGS.schema)
-
-
-def _newest_reading(lake: Lake) -> datetime | None:
-    last_day = lake.scan(TELEMETRY, lake.days(TELEMETRY)[-1:])
-    newest: datetime | None = last_day.select(pl.col("time").max()).collect().item()
-    return newest

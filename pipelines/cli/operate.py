@@ -13,6 +13,7 @@ import polars as pl
 import typer
 
 from coldaisle.errors import ColdaisleError, UsageError
+from coldaisle.hook import tell_failure
 from coldaisle.notes import read_notes
 from coldaisle.site import Folder
 from coldaisle.tables import FINDINGS
@@ -44,11 +45,15 @@ def run(
     if first and last and first > last:
         raise UsageError(f"--from {first:%F} is after --to {last:%F}. Swap them.")
     folder = Folder.open(site)
-    read_notes(folder.notes, folder.settings.timezone, ())  # A mistake there is a wrong setting.
-    with progress() as update:
-        from ..nightly import run_nightly
+    try:
+        read_notes(folder.notes, folder.settings.timezone, ())  # A mistake is a wrong setting.
+        with progress() as update:
+            from ..nightly import run_nightly
 
-        outcome = run_nightly(folder, first and first.date(), last and last.date(), update)
+            outcome = run_nightly(folder, first and first.date(), last and last.date(), update)
+    except Exception as error:
+        tell_failure(folder, [str(error)])  # The job itself tells of what fails within it.
+        raise
     if outcome.failures:
         raise ColdaisleError("\n".join(outcome.failures))
     findings = folder.lake.read(FINDINGS).filter(pl.col("severity") != "info")
@@ -74,7 +79,7 @@ def serve(
     ] = False,
 ) -> None:
     """Serve Dagster's UI, read-only, and start the job every night."""
-    from ..nightly import open_instance
+    from ..history import open_instance
 
     folder = Folder.open(site)
     with open_instance(folder):

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import stat
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -100,6 +101,7 @@ def demo(
         shutil.rmtree(folder / made, ignore_errors=True)
     for made in (SETTINGS_FILE, NOTES_FILE):
         (folder / made).unlink(missing_ok=True)
+    folder.mkdir(mode=0o750, parents=True, exist_ok=True)
     write_text(marker, "")
     say(f"Simulating {nodes} nodes for {days} days. Nothing in this demo was measured.")
     simulate(folder, seed=seed, nodes=nodes, days=days, shared_faults=["rack_top"])
@@ -128,11 +130,24 @@ def _create(root: Path, settings: Settings) -> None:
     if path.exists():
         raise UsageError(f"{path} exists. Edit it to add a source, or name a new folder.")
     root.mkdir(mode=0o750, parents=True, exist_ok=True)
+    _close_to_others(root)
     notes = [_found(source, Folder(root.resolve(), settings)) for source in settings.sources]
     for source, note in zip(settings.sources, notes, strict=True):
         print(f"{source.path or source.prometheus or source.name}: {note}")
     write_text(path, commented(settings, notes))
     print(f"Wrote {path}. Times that state no zone are read as {settings.timezone}.")
+
+
+def _close_to_others(root: Path) -> None:
+    """The lake says who ran what, and login nodes are shared."""
+    found = root.stat()
+    if not found.st_mode & stat.S_IRWXO:
+        return
+    if found.st_mode & stat.S_ISVTX or os.geteuid() not in (0, found.st_uid):
+        say(f"warning: every user can open {root}, and so see who ran what. Prefer a new folder.")
+    else:
+        root.chmod(found.st_mode & ~stat.S_IRWXO)
+        say(f"{root} is now closed to users outside its group.")
 
 
 def _found(source: Source, site: Folder) -> str:

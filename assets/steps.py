@@ -1,0 +1,65 @@
+"""From telemetry to steps, after which old samples may expire."""
+
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
+
+import polars as pl
+
+from coldaisle.grid import steps
+from coldaisle.lake import expiry
+from coldaisle.lake.manifest import Manifest
+from coldaisle.lake.publish import publish
+from coldaisle.lake.store import Lake
+from coldaisle.settings import Names
+from coldaisle.tables import NODE_STEPS, TELEMETRY
+from coldaisle.thermal.days import newest_day
+
+from .incremental import DayWork, Frames, update_days, updating_asset
+from .run import Run
+
+_VERSION = 2
+_DAY = timedelta(days=1)
+
+
+def _update(run: Run) -> int:
+    """One step does both, so that no selection of assets can expire a day before its steps."""
+    lake, expired = run.lake, Manifest.load(run.lake).expired
+    expiry.refuse_lost_steps(lake, (day for day in expired if not run.redo(day)))
+    stamps = expired | {day: lake.fingerprint(TELEMETRY, day) for day in lake.days(TELEMETRY)}
+    days = {}
+    for day in stamps:
+        near = (day - _DAY, day, day + _DAY)
+        compute = (
+            partial(_filled_in, lake, day, run.settings.names)
+            if expired.keys() & near
+            else partial(_steps, lake, day)
+        )
+        days[day] = DayWork([stamps.get(other) for other in near], compute)
+    written = update_days(run, NODE_STEPS.name, [NODE_STEPS], _VERSION, days)
+    if (first := _first_day_kept(run)) and expiry.expire(lake, run.settings, first):
+        publish(lake, run.settings, [TELEMETRY], run.executor)
+    return written
+
+
+node_steps = updating_asset(NODE_STEPS.name, [NODE_STEPS], [TELEMETRY.name], "inputs", _update)
+
+
+def _steps(lake: Lake, day: date, step_s: int | None = None) -> Frames:
+    before, own, after = (lake.scan_day(TELEMETRY, day + n * _DAY) for n in (-1, 0, 1))
+    return [steps.steps_of_day(before, own, after, day, step_s)]
+
+
+def _filled_in(lake: Lake, day: date, names: Names) -> Frames:
+    kept = expiry.kept_steps(lake, day)
+    [fresh] = _steps(lake, day, next(iter(kept["step_s"]), None))
+    return [expiry.filled_in(kept, fresh, names)]
+
+
+def _first_day_kept(run: Run) -> date | None:
+    """Counted back from the newest well-covered day. A clock that runs ahead expires nothing."""
+    if not (keep := run.settings.storage.keep_raw_days):
+        return None
+    days = [day for day in run.lake.days(NODE_STEPS) if day <= datetime.now(UTC).date()]
+    sizes = {"day": days, "hours": [run.lake.count(NODE_STEPS, day) for day in days]}
+    last = newest_day(pl.DataFrame(sizes, {"day": pl.Date, "hours": pl.Int64}))
+    return last and last - (keep - 1) * _DAY

@@ -1,0 +1,38 @@
+"""The simulated files that nightly.py is timed on."""
+
+from datetime import date
+from pathlib import Path
+
+import polars as pl
+
+from coldaisle.synthetic import simulate
+
+
+def two_months(folder: Path) -> None:
+    simulate(folder, days=60, every_min=1, gzip=False)
+
+
+def twenty_months(folder: Path) -> None:
+    """A folder for each day, with its sensors, its room's and the jobs that ended on it."""
+    simulate(folder, days=620)
+    raw = folder / "raw"
+    for file in (raw / "telemetry").iterdir():
+        (day := raw / f"day={file.name[:10]}").mkdir()
+        file.rename(day / "sensors.csv.gz")
+    days = [date.fromisoformat(path.name[4:]) for path in raw.glob("day=*")]
+    for name, time, separator in (("room.csv", "time", ","), ("sacct.psv", "End", "|")):
+        rows = pl.read_csv(raw / name, separator=separator, infer_schema=False)
+        day = pl.col(time).str.head(10).str.to_date(strict=False).fill_null(max(days))
+        for (key,), part in rows.group_by(day.clip(min(days), max(days)).alias("day")):
+            part.write_csv(raw / f"day={key}" / name, separator=separator, quote_style="never")
+        (raw / name).unlink()
+
+
+def ten_thousand_nodes(folder: Path) -> None:
+    """The day as one file in `telemetry`, and again as a file for each hour in `hours`."""
+    simulate(folder, nodes=10_000, days=1, every_min=1, gzip=False, job_min=15)
+    [file] = (folder / "raw" / "telemetry").iterdir()
+    (hours := folder / "raw" / "hours").mkdir()
+    rows = pl.read_csv(file, infer_schema=False)
+    for (hour,), part in rows.group_by(pl.col("time").str.head(13).alias("hour")):
+        part.write_csv(hours / f"{hour}.csv")

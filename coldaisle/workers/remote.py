@@ -1,0 +1,89 @@
+"""An executor on Dask. Every task writes whole files under fixed names, so any may run twice."""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from contextlib import ExitStack
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+from distributed import Client, KilledWorker
+
+from coldaisle.errors import ColdaisleError
+from coldaisle.lake.atomic import write_text
+from coldaisle.settings import BATCH_SYSTEMS
+from coldaisle.site import Folder
+
+from .batch import batch_cluster
+
+_T = TypeVar("_T")
+_POLL_S = 1
+_ALONE = "or remove `dask` under [workers] to work on this machine alone"
+
+
+class DaskExecutor(Executor):
+    """It connects at the first task, so a night with nothing new queues no job."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._settings = folder, folder.settings.workers
+        self._token = folder.lake.scratch / f"run-{uuid.uuid4().hex}"
+        self._opened = ExitStack()
+
+    def map(self, fn: Callable[..., _T], *iterables: Iterable[Any], **_: Any) -> Iterator[_T]:
+        tasks = [partial(fn, *arguments) for arguments in zip(*iterables, strict=True)]
+        futures = self._client.map(_perform, tasks, token=self._token, pure=False) if tasks else []
+        return map(self._result, futures)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._opened.close()
+
+    @cached_property
+    def _client(self) -> Any:
+        write_text(self._token, version("coldaisle"))
+        self._opened.callback(self._token.unlink, missing_ok=True)
+        target: Any = self._settings.dask
+        if target in BATCH_SYSTEMS:
+            target = self._opened.enter_context(batch_cluster(self._settings, self._folder.dask))
+        try:
+            return self._opened.enter_context(Client(target, set_as_default=False))
+        except (OSError, TypeError) as error:
+            raise ColdaisleError(
+                f"Dask's scheduler at {target} cannot be reached: {error}. Start it, {_ALONE}."
+            ) from None
+
+    def _result(self, future: Any) -> Any:
+        staffed = time.monotonic()
+        while time.monotonic() - staffed < self._settings.wait_s:
+            try:
+                return future.result(_POLL_S)
+            except KilledWorker:
+                raise ColdaisleError(
+                    f"One task ended several of Dask's workers. Give them more memory, {_ALONE}."
+                ) from None
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+                if self._client.nthreads():
+                    staffed = time.monotonic()
+        raise ColdaisleError(
+            f"Dask had no worker for {self._settings.wait_s:g} s. Look at the queue and at the"
+            f" jobs' logs in {self._folder.dask}, raise `wait_s`, {_ALONE}."
+        )
+
+
+def _perform(task: Callable[[], _T], token: Path) -> _T:
+    """A worker with another disk or release would write files that the run cannot use."""
+    if not token.exists():
+        raise ColdaisleError(
+            f"A Dask worker cannot see {token.parent}. Put the site and its sources on a file"
+            " system that every worker mounts at the same path, as this user."
+        )
+    if token.read_text() != (own := version("coldaisle")):
+        raise ColdaisleError(
+            f"A Dask worker has coldaisle {own}, and this run {token.read_text()}. Start the"
+            " workers from the same environment."
+        )
+    return task()

@@ -1,0 +1,86 @@
+"""Dagster's record of the runs: where it is kept, how much of it, and what it says went wrong."""
+
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+import dagster as dg
+
+from coldaisle.errors import ColdaisleError
+from coldaisle.lake.atomic import locked, write_text
+from coldaisle.site import Folder
+
+
+@contextmanager
+def open_instance(folder: Folder) -> Iterator[dg.DagsterInstance]:
+    """Dagster's state, in the site, set up so that it reports nothing to its makers."""
+    home = folder.dagster_home
+    settings = {
+        "telemetry": {"enabled": False},
+        "nux": {"enabled": False},
+        # The assets print nothing, and capturing that would start processes for every step.
+        "compute_logs": {
+            "module": "dagster._core.storage.noop_compute_log_manager",
+            "class": "NoOpComputeLogManager",
+        },
+        # One database for all runs' events; the default makes a new one for each run.
+        "event_log_storage": {
+            "module": "dagster._core.storage.event_log",
+            "class": "ConsolidatedSqliteEventLogStorage",
+            "config": {"base_dir": str(home / "history")},
+        },
+        # The site's lock makes runs take turns. In Dagster's queue, killed runs would hold places.
+        "run_coordinator": {
+            "module": "dagster._core.run_coordinator",
+            "class": "DefaultRunCoordinator",
+        },
+        "retention": {"schedule": {"purge_after_days": folder.settings.storage.keep_runs}},
+    }
+    # Two first runs at once would both create the databases.
+    with locked(home / "setup.lock", lambda: None):
+        write_text(home / "dagster.yaml", json.dumps(settings, indent=2, ensure_ascii=False))
+        instance = dg.DagsterInstance.from_config(str(home))
+    # Dagster connects anew for each event, and SQLite syncs whenever its last connection closes.
+    with instance, closing(sqlite3.connect(home / "history" / "event_log.db")) as held:
+        held.execute("PRAGMA schema_version").fetchall()
+        yield instance
+
+
+def forget_old_runs(instance: dg.DagsterInstance, current: dg.DagsterRun, keep: int) -> None:
+    """Runs that came after the current one are still waiting for their turn."""
+    earlier = instance.get_runs(dg.RunsFilter(job_name=current.job_name), cursor=current.run_id)
+    for run in earlier[keep - 1 :]:
+        instance.delete_run(run.run_id)
+
+
+def failures_of(events: Sequence[dg.DagsterEvent]) -> list[str]:
+    """Those of blocking checks, or else the first error. Either leaves later steps undone."""
+    checks = [
+        data for e in events if isinstance(data := e.event_specific_data, dg.AssetCheckEvaluation)
+    ]
+    return [
+        f"The check {check.check_name} failed, so the exports were left as they were."
+        f" {check.description}"
+        for check in checks
+        if check.blocking and not check.passed
+    ] or [_explained(event) for event in events if _error(event)][:1]
+
+
+def _error(event: dg.DagsterEvent) -> object:
+    return getattr(event.event_specific_data, "error", None)
+
+
+def _explained(event: dg.DagsterEvent) -> str:
+    """The message alone for what the user can mend; the traceback for a fault of ours."""
+    error = getattr(event.event_specific_data, "error")  # noqa: B009
+    if error.cause and error.cls_name.startswith("Dagster"):
+        error = error.cause
+    mendable = {
+        kind.__name__
+        for base in (ColdaisleError, OSError)
+        for kind in (base, *base.__subclasses__())
+    }
+    if error.cls_name in mendable:
+        return str(error.message.partition(": ")[2].strip())
+    return f"The step {event.step_key} failed. This is a fault in coldaisle:\n{error.to_string()}"
