@@ -8,6 +8,7 @@ import polars as pl
 from coldaisle.grid import steps
 from coldaisle.lake import expiry
 from coldaisle.lake.manifest import Manifest
+from coldaisle.lake.parquet import footer_of
 from coldaisle.lake.publish import publish
 from coldaisle.lake.store import Lake
 from coldaisle.settings import Names
@@ -45,8 +46,9 @@ node_steps = updating_asset(NODE_STEPS.name, [NODE_STEPS], [TELEMETRY.name], "in
 
 
 def _steps(lake: Lake, day: date, step_s: int | None = None) -> Frames:
-    before, own, after = (lake.scan_day(TELEMETRY, day + n * _DAY) for n in (-1, 0, 1))
-    return [steps.steps_of_day(before, own, after, day, step_s)]
+    telemetry = [lake.scan_day(TELEMETRY, day + n * _DAY) for n in (-1, 0, 1)]
+    own = footer_of(str(lake.path(TELEMETRY, day)))
+    return [steps.steps_of_day(telemetry, day, sorted(own.nodes), own.rows, step_s)]
 
 
 def _filled_in(lake: Lake, day: date, names: Names) -> Frames:

@@ -1,5 +1,6 @@
 """From one day's exact samples to `node_steps`."""
 
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from itertools import pairwise
 
@@ -25,12 +26,18 @@ def day_bounds(day: date) -> tuple[datetime, datetime]:
 
 
 def steps_of_day(
-    before: pl.LazyFrame, own: pl.LazyFrame, after: pl.LazyFrame, day: date, step_s: int | None
+    telemetry: Sequence[pl.LazyFrame],
+    day: date,
+    nodes: Sequence[str],
+    total: int,
+    step_s: int | None,
 ) -> pl.DataFrame:
-    """From the telemetry of the day and of its two neighbours, which close its ends."""
-    counts = own.group_by("node").len().sort("node").collect()
-    total = int(counts["len"].sum())
-    reach = timedelta(minutes=30) if total >= 96 * len(counts) else timedelta(days=1)
+    """`telemetry` is of the day before, the day itself and the next.
+
+    The day itself has those `nodes`, in order, and a `total` of rows.
+    """
+    before, own, after = telemetry
+    reach = timedelta(minutes=30) if total >= 96 * len(nodes) else timedelta(days=1)
     start, end = day_bounds(day)
     near = pl.col("time").is_between(start - reach, end + reach)
     samples = pl.concat([before.filter(near), own, after.filter(near)], how="diagonal")
@@ -38,8 +45,7 @@ def steps_of_day(
     if total <= _MOST_SAMPLES:
         return node_steps(samples.collect(), day, step_s)
     step_s = step_s or _step_length(*_numbered(samples.select("time", "node").collect())[1:])
-    edges = counts.filter((pl.col("len").cum_sum() // _MOST_SAMPLES).diff() > 0)["node"]
-    node = pl.col("node")
+    node, edges = pl.col("node"), nodes[:: 1 + len(nodes) * _MOST_SAMPLES // total][1:]
     return pl.concat(
         node_steps(
             samples.filter(low is None or node >= low, high is None or node < high).collect(),

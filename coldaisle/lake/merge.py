@@ -12,7 +12,7 @@ _PROGRESS = ("elapsed_s", "cpu_s", "mem_peak_bytes", "reported_energy_j", "exit_
 
 
 def merge_readings(table: Table, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    rows = pl.concat(frames, how="diagonal_relaxed")
+    rows = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal_relaxed")
     if _keys_differ(rows.select(table.key)):
         return rows
     merged = first_known(without_summaries(rows), table.key)

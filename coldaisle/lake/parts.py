@@ -11,7 +11,8 @@ from coldaisle.tables import Table
 from .fingerprint import fingerprint
 from .manifest import Part
 from .merge import merge_readings
-from .store import Lake, named_nodes
+from .parquet import named_nodes
+from .store import Lake
 
 _BUFFER_BYTES = 400 * 2**20
 

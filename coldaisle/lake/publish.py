@@ -4,11 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import partial
+from itertools import pairwise
 
 import polars as pl
 
+from coldaisle.grid.steps import day_bounds
 from coldaisle.readers.node_names import renames
 from coldaisle.readers.reading import Problem
 from coldaisle.settings import Settings, Source
@@ -19,9 +21,11 @@ from .discovery import excluded
 from .fingerprint import fingerprint
 from .manifest import Entry, Manifest, Part
 from .merge import merge_inventory, merge_jobs, merge_readings, merge_sweeps
-from .store import Lake, named_nodes, nodes_in, scan_file
+from .parquet import footer_of, scan_file
+from .store import Lake
 
 _VERSION = 1
+_MOST_ROWS = 2**20
 _MERGES: dict[Table, Callable[[Sequence[pl.DataFrame]], pl.DataFrame]] = {
     INVENTORY: merge_inventory,
     JOBS: merge_jobs,
@@ -38,6 +42,10 @@ class _Piece:
     location: str = ""
     clock_offset: timedelta = timedelta()
     renames: tuple[tuple[str, str], ...] = ()
+
+    def touches(self, start: datetime, end: datetime) -> bool:
+        first, last, offset = self.part.first, self.part.last, self.clock_offset
+        return bool(first and last and first - offset < end and last - offset >= start)
 
     def scan(self, lake: Lake) -> pl.LazyFrame:
         rows = scan_file(self.part.path(lake))
@@ -92,7 +100,7 @@ def publish(
 
 def _pieces(lake: Lake, settings: Settings) -> dict[str, list[_Piece]]:
     parts = [
-        (source, entry, part, nodes_in(part.path(lake)))
+        (source, entry, part, footer_of(str(part.path(lake))).nodes)
         for source, entry in admitted(Manifest.load(lake), settings)
         for part in entry.parts
     ]
@@ -156,8 +164,20 @@ def _publish_day(lake: Lake, table: Table, task: tuple[date, list[_Piece]]) -> N
     if _as_is(pieces):
         lake.link(pieces[0].part.path(lake), table, day)
         return
-    frames = pl.collect_all(
-        piece.scan(lake).filter(pl.col("time").dt.date() == day) for piece in pieces
-    )
-    rows = table.conform(merge_readings(table, frames))
-    lake.write_file(lake.path(table, day), rows, _stamp(pieces), named_nodes(rows))
+    lake.write_batches(lake.path(table, day), _merged(lake, table, day, pieces), _stamp(pieces))
+
+
+def _merged(lake: Lake, table: Table, day: date, pieces: list[_Piece]) -> Iterator[pl.DataFrame]:
+    """A large day comes some hours at a time, each with all of the day's columns."""
+    scans = [piece.scan(lake) for piece in pieces]
+    schemas = {tuple(scan.collect_schema().items()) for scan in scans}
+    blank = table.conform(pl.concat((pl.DataFrame(schema=s) for s in schemas), how="diagonal"))
+    count = 1 + sum(piece.part.rows for piece in pieces) // _MOST_ROWS
+    start, end = day_bounds(day)
+    for low, high in pairwise(start + (end - start) * n / count for n in range(count + 1)):
+        frames = pl.collect_all(
+            scan.filter(pl.col("time").is_between(low, high, "left"))
+            for piece, scan in zip(pieces, scans, strict=True)
+            if piece.touches(low, high)
+        )
+        yield table.conform(merge_readings(table, [blank, *frames]))

@@ -1,14 +1,11 @@
 """The published tables: plain Parquet, each file carrying its fingerprint in its footer."""
 
-import json
 import os
 import shutil
-import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
-from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,13 +15,14 @@ from coldaisle.errors import UsageError
 from coldaisle.settings import refuse_newer
 from coldaisle.tables import NODE_STEPS, TABLES, Table
 
+from . import parquet
 from .atomic import locked, replacing, sync, write_text
 from .fingerprint import fingerprint
+from .parquet import footer_of, named_nodes, scan_file, version_of
 
 _T = TypeVar("_T")
 FORMAT_VERSION = 1
 _FILE = "data.parquet"
-_STAMP, _ROWS, _NODES = "coldaisle.fingerprint", "coldaisle.rows", "coldaisle.nodes"
 # Hive's name for a null partition. It holds a zero-row file while a daily table has no days,
 # because most tools refuse a glob that matches nothing.
 _NO_DAY = "day=__HIVE_DEFAULT_PARTITION__"
@@ -64,7 +62,7 @@ class Lake:
         Readers open a file more than once, so they could pair its old footer with its new rows.
         """
         while True:
-            before = {file: _version(file) for table in tables for file in self.files(table)}
+            before = {file: version_of(file) for table in tables for file in self.files(table)}
             try:
                 result = read()
             except Exception:
@@ -96,17 +94,17 @@ class Lake:
         """That of one file, or of a whole daily table; None if the file is absent or damaged."""
         if table.daily and day is None:
             return fingerprint(
-                [_footer(file).get(_STAMP) for file in self.files(table)], self.days(table)
+                [footer_of(file).stamp for file in self.files(table)], self.days(table)
             )
-        return _footer(str(self.path(table, day))).get(_STAMP)
+        return footer_of(str(self.path(table, day))).stamp
 
     def count(self, table: Table, day: date | None = None) -> int:
         files = [str(self.path(table, day))] if day else self.files(table)
-        return sum(int(_footer(file).get(_ROWS, 0)) for file in files)
+        return sum(footer_of(file).rows for file in files)
 
     def nodes(self, table: Table) -> list[str]:
-        """Every node of a table of readings, without reading its rows."""
-        return sorted(set[str]().union(*{nodes_in(Path(file)) for file in self.files(table)}))
+        """Every node of a table of readings or steps, without reading its rows."""
+        return sorted(set[str]().union(*{footer_of(file).nodes for file in self.files(table)}))
 
     def scan(self, table: Table, days: Iterable[date] | None = None) -> pl.LazyFrame:
         """The declared columns, of the given days only if any are named."""
@@ -143,12 +141,12 @@ class Lake:
     def write_file(
         self, path: Path, rows: pl.DataFrame, stamp: str, nodes: Iterable[str] = ()
     ) -> None:
-        footer = {_STAMP: stamp, _ROWS: str(len(rows)), _NODES: json.dumps(sorted(nodes))}
-        # Snappy files are larger than zstd's, but take half the time to write and to read.
         with replacing(path, self.scratch) as temporary:
-            rows.write_parquet(
-                temporary, compression="snappy", row_group_size=2**17, metadata=footer
-            )
+            parquet.write(temporary, rows, stamp, nodes)
+
+    def write_batches(self, path: Path, batches: Iterable[pl.DataFrame], stamp: str) -> None:
+        with replacing(path, self.scratch) as temporary:
+            parquet.write_batches(temporary, batches, stamp)
 
     def link(self, source: Path, table: Table, day: date) -> None:
         """Publish a file as it is, without a second copy where the file system allows."""
@@ -181,49 +179,5 @@ class Lake:
                 path.parent.rmdir()
 
 
-def scan_file(path: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False)
-
-
-def named_nodes(rows: pl.DataFrame) -> list[str]:
-    """Kept in the footer, so that names can be matched across sources without reading any rows."""
-    if "nodes" in rows:
-        return rows["nodes"].explode().drop_nulls().unique().to_list()
-    return rows["node"].unique().to_list() if "node" in rows else []
-
-
-def nodes_in(path: Path) -> frozenset[str]:
-    """The nodes that the file was written with, without reading its rows."""
-    return _names(_footer(str(path)).get(_NODES, "[]"))
-
-
-@lru_cache(maxsize=2**10)
-def _names(listed: str) -> frozenset[str]:
-    return frozenset(json.loads(listed))
-
-
-def _version(file: str) -> tuple[int, ...]:
-    """Differs whenever the file is replaced or changed."""
-    try:
-        stat = os.stat(file)  # noqa: PTH116
-    except FileNotFoundError:
-        return ()
-    return stat.st_ino, stat.st_ctime_ns, stat.st_size
-
-
 def _unchanged(versions: Mapping[str, tuple[int, ...]]) -> bool:
-    return all(_version(file) == version for file, version in versions.items())
-
-
-def _footer(file: str) -> Mapping[str, str]:
-    try:
-        return _read_footer(file, *_version(file))
-    except (FileNotFoundError, pl.exceptions.PolarsError):
-        return {}
-
-
-@lru_cache(maxsize=2**16)
-def _read_footer(file: str, *version: int) -> Mapping[str, str]:
-    with Path(file).open("rb") as stream:
-        footer = pl.read_parquet_metadata(stream)
-    return {key: sys.intern(footer[key]) for key in (_STAMP, _ROWS, _NODES) if key in footer}
+    return all(version_of(file) == version for file, version in versions.items())

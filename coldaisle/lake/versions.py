@@ -12,7 +12,8 @@ import polars as pl
 from coldaisle.tables import INVENTORY, JOBS, REJECTS, SWEEPS, TABLES
 
 from .manifest import Entry, Part
-from .store import Lake, scan_file
+from .parquet import scan_file
+from .store import Lake
 
 # People edit these files in place, so what they delete must go.
 _EDITED_IN_PLACE = {INVENTORY.name, SWEEPS.name}

@@ -56,12 +56,15 @@ _DAMAGE = (
 
 
 def _sheet(reader: ModuleType) -> Opener:
-    """For a module with `is_header` and `read`, whose format is a table of named columns."""
+    """For a module with `is_header`, `read` and perhaps `numeric`: a table of named columns."""
 
     def open_sheet(document: Document, reading: Reading) -> Iterator[Rows] | None:
         is_header = partial(reader.is_header, reading=reading)
         header = find_header(document, is_header)
-        return reader.read(blocks(document, header, is_header), reading) if header else None
+        numeric = partial(reader.numeric, reading=reading) if hasattr(reader, "numeric") else None
+        return (
+            reader.read(blocks(document, header, is_header, numeric), reading) if header else None
+        )
 
     return open_sheet
 

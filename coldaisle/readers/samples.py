@@ -31,6 +31,13 @@ def in_base_unit(values: pl.Series, suffixes: pl.Series | None, unit: Unit) -> p
     return result
 
 
+def all_possible(values: pl.Series, sensor: Sensor) -> bool:
+    """Of those that are numbers."""
+    ends = (values.min(), values.max())
+    low, high = sensor.valid
+    return all(not isinstance(end, float) or not (end < low or end > high) for end in ends)
+
+
 def telemetry_rows(
     keys: pl.DataFrame,
     readings: Iterable[tuple[str, Sensor, pl.Series, pl.Series]],

@@ -7,7 +7,7 @@ sorted out line by line first, so that one bad line costs only itself.
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -16,9 +16,11 @@ import polars as pl
 from coldaisle.errors import ReadError
 
 from . import limits
-from .files import Document, numbered_lines
+from .files import Document, numbered_lines, occurrences
 
 IsHeader = Callable[[Sequence[str]], bool]
+# From a header to the positions of the columns that should hold numbers.
+Numeric = Callable[[Sequence[str]], Container[str]]
 
 _DELIMITERS = ",;\t|"
 _LINES_PER_RECORD = 50
@@ -26,7 +28,10 @@ _LINES_PER_RECORD = 50
 
 @dataclass(frozen=True)
 class Block:
-    """Rows under one header. `cells` has `line`, then the columns "0", "1" and so on."""
+    """Rows under one header. `cells` has `line`, then the columns "0", "1" and so on.
+
+    Where text was parsed straight into floats, `unparsed` gives a column as it was written.
+    """
 
     names: Sequence[str]
     cells: pl.DataFrame
@@ -34,6 +39,14 @@ class Block:
     texts: Callable[[], pl.DataFrame]
     ragged: pl.DataFrame | None = None
     unterminated: bool = False
+    unparsed: Callable[[str], pl.DataFrame] | None = None
+
+    def as_written(self, position: str) -> pl.Series:
+        if self.unparsed is None:
+            return self.cells[position]
+        return self.unparsed(position).join(self.cells, "line", "semi", maintain_order="left")[
+            position
+        ]
 
     def rejected(self, reasons: pl.DataFrame) -> pl.DataFrame:
         """The ragged lines, and those of `reasons` (line, reason), with their text."""
@@ -67,7 +80,10 @@ def find_header(document: Document, is_header: IsHeader) -> Header | None:
     return None
 
 
-def blocks(document: Document, header: Header, is_header: IsHeader) -> Iterator[Block]:
+def blocks(
+    document: Document, header: Header, is_header: IsHeader, numeric: Numeric | None = None
+) -> Iterator[Block]:
+    """The `numeric` columns come as floats for as long as they hold nothing but plain numbers."""
     if not header.delimiter:
         yield from _parquet_blocks(document, header.names)
         return
@@ -87,29 +103,47 @@ def blocks(document: Document, header: Header, is_header: IsHeader) -> Iterator[
             raise ReadError(f"It has over {limits.COLUMNS:,} columns, the limit. Split it.")
         if not chunk:
             continue
-        block = _clean_block(first, chunk, delimiter, names)
+        block = None
+        if numeric and chunk.endswith(b"\n"):
+            block = _clean_block(first, chunk, delimiter, names, numeric(names))
+        if not block:
+            block, numeric = _clean_block(first, chunk, delimiter, names, ()), None
         sections = [block] if block else _sections(first, chunk, delimiter, names, is_header)
         for section in sections:
             names = section.names
             yield section
 
 
-def _clean_block(first: int, chunk: bytes, delimiter: str, names: Sequence[str]) -> Block | None:
+def _clean_block(
+    first: int, chunk: bytes, delimiter: str, names: Sequence[str], floats: Container[str]
+) -> Block | None:
     if b'"' in chunk:
         return None
     try:
-        cells = _cells(chunk, delimiter, len(names))
+        cells = _cells(chunk, delimiter, len(names), floats)
     except pl.exceptions.PolarsError:
         return None
     # Polars refuses a line with too many fields, so the right total means that none has too few.
-    if chunk.count(delimiter.encode()) != len(cells) * (len(names) - 1):
+    if occurrences(delimiter, chunk) != len(cells) * (len(names) - 1):
         return None
     leaders = cells["0"].unique()
     if leaders.null_count() or (_like_header(leaders, names) | leaders.str.starts_with("#")).any():
         return None
-    cells = cells.with_columns(line=pl.int_range(first, first + pl.len()))
-    unterminated = not chunk.endswith(b"\n")
-    return Block(names, cells, delimiter, lambda: numbered_lines(first, chunk), None, unterminated)
+    line = pl.int_range(first, first + pl.len()).alias("line")
+
+    def unparsed(position: str) -> pl.DataFrame:
+        schema = dict.fromkeys(cells.columns, pl.String)
+        rows = pl.scan_csv(chunk, has_header=False, separator=delimiter, schema=schema)
+        return rows.select(position).collect().with_columns(line)
+
+    return Block(
+        names,
+        cells.with_columns(line),
+        delimiter,
+        lambda: numbered_lines(first, chunk),
+        unterminated=not chunk.endswith(b"\n"),
+        unparsed=unparsed if floats else None,
+    )
 
 
 def _sections(
@@ -184,11 +218,11 @@ def _like_header(leaders: pl.Series, names: Sequence[str]) -> pl.Series:
     return bare.is_in([name.lower() for name in names[:3] if name])
 
 
-def _cells(data: bytes, delimiter: str, width: int) -> pl.DataFrame:
-    schema = {str(index): pl.String for index in range(width)}
+def _cells(data: bytes, delimiter: str, width: int, floats: Container[str] = ()) -> pl.DataFrame:
+    schema = {at: pl.Float64 if at in floats else pl.String for at in map(str, range(width))}
     if not data:
         return pl.DataFrame(schema=schema)
-    return pl.read_csv(data, has_header=False, separator=delimiter, schema=schema)
+    return pl.read_csv(data, has_header=False, separator=delimiter, schema=schema).rechunk()
 
 
 def _fields(line: str, delimiter: str) -> list[str]:

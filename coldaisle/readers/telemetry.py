@@ -12,7 +12,7 @@ from .columns import NODE_NAMES, locate, text
 from .numbers import numbers
 from .origin import time_of
 from .reading import Reading, Rows, first_reason
-from .samples import in_base_unit, telemetry_rows
+from .samples import all_possible, in_base_unit, telemetry_rows
 from .sheets import Block
 from .times import Clock
 from .units import split_unit, unit_named
@@ -39,6 +39,16 @@ def locate_keys(names: Sequence[str]) -> dict[str, str]:
     return locate([split_unit(name)[0] for name in names], _KEYS)
 
 
+def numeric(names: Sequence[str], reading: Reading) -> set[str]:
+    """The sensors' columns, unless the first is one: it must stay text, to tell comments by."""
+    sensors = {
+        str(at)
+        for at, name in enumerate(names)
+        if isinstance(sensor_named(name, reading.parsing.sensors), Sensor)
+    }
+    return set() if "0" in sensors else sensors - {*locate_keys(names).values()}
+
+
 def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
     clock = Clock(reading.parsing)
     for block in _with_units(blocks):
@@ -53,15 +63,11 @@ def read(blocks: Iterable[Block], reading: Reading) -> Iterator[Rows]:
             good = rows["reason"].is_null()
             block, rows = replace(block, cells=block.cells.filter(good)), rows.filter(good)
         values, suffixes = numbers(block, list(sensors), reading)
-        readings = [
-            (
-                block.names[int(at)],
-                sensor,
-                in_base_unit(values[at], suffixes.get_column(at, default=None), sensor.unit),
-                block.cells[at],
-            )
-            for at, sensor in sensors.items()
-        ]
+        readings = []
+        for at, sensor in sensors.items():
+            column = in_base_unit(values[at], suffixes.get_column(at, default=None), sensor.unit)
+            cells = block.cells[at] if all_possible(column, sensor) else block.as_written(at)
+            readings.append((block.names[int(at)], sensor, column, cells))
         yield from telemetry_rows(rows.select("time", "node"), readings, reading)
 
 
@@ -116,7 +122,7 @@ def _with_units(blocks: Iterable[Block]) -> Iterator[Block]:
     for block in blocks:
         names = tuple(block.names)
         if names not in labels and block.delimiter and len(block.cells):
-            first = [(cell or "").strip("()[] ") for cell in block.cells.drop("line").row(0)]
+            first = [str(cell or "").strip("()[] ") for cell in block.cells.drop("line").row(0)]
             is_units = any(map(unit_named, first)) and not re.search(r"\d", "".join(first))
             labels[names] = [
                 f"{split_unit(name)[0]} ({cell})" if is_units and unit_named(cell) else name

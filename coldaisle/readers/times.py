@@ -97,7 +97,9 @@ class Clock:
     def _parse(self, texts: pl.Series) -> pl.DataFrame:
         """The columns `utc` and `local`, of which at most one is set."""
         text = pl.col("text")
-        iso = pl.when(text.str.find("-", literal=True) == 4).then(text).str
+        iso: pl.Expr = pl.when(text.str.find("-", literal=True) == 4).then(text)
+        if self.unpadded_ms:
+            iso = iso.str.replace(r"\.(\d)$", ".0${1}").str.replace(r"\.(\d\d)$", ".0${1}")
         quick = texts.to_frame("text").select(
             utc=pl.coalesce(
                 _since_1970(text.cast(pl.Float64, strict=False)),
@@ -107,7 +109,9 @@ class Clock:
                     "%Y-%m-%dT%H:%M:%S%.fZ", time_unit="us", strict=False, cache=False
                 ),
             ),
-            local=iso.to_datetime("%Y-%m-%dT%H:%M:%S", time_unit="us", strict=False, cache=False),
+            local=iso.str.to_datetime(
+                "%Y-%m-%dT%H:%M:%S%.f", time_unit="us", strict=False, cache=False
+            ),
         )
         slow = (
             quick["utc"].is_null() & quick["local"].is_null() & texts.str.contains("[0-9]")
