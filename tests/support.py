@@ -1,6 +1,7 @@
 """Ways to drive coldaisle from a test."""
 
 import io
+import json
 import os
 import sys
 from collections import defaultdict
@@ -24,6 +25,7 @@ from coldaisle.readers.reading import Reading
 from coldaisle.settings import Parsing
 from coldaisle.site import Folder
 from coldaisle.tables import TABLES
+from coldaisle.workers import executor_for
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "coldaisle.pipelines.cli"]
@@ -63,7 +65,7 @@ def update(site, *, report=False):
     assets = [*input_assets(folder.settings.sources)[-2:], *ASSETS[: None if report else -1]]
     with (
         folder.lake.writing(),
-        ThreadPoolExecutor(1) as executor,
+        executor_for(folder) if folder.settings.workers.dask else ThreadPoolExecutor(1) as executor,
         patch("coldaisle.assets.incremental._described"),
     ):
         run = Run(folder, executor, lambda *_: None, None)
@@ -106,10 +108,18 @@ def rows_of(table, *rows, **columns):
     return table.conform(pl.DataFrame(list(rows) or columns, strict=False))
 
 
-def assert_same_tables(left, right):
+def assert_same_tables(left, right, but=()):
     for name, table in TABLES.items():
+        if name in but:
+            continue
         a, b = (open_site(site).table(name).sort(table.key) for site in (left, right))
         assert_frame_equal(a, b, rel_tol=1e-9, abs_tol=1e-9, check_column_order=False)
+
+
+def configure(site, section, **values):
+    """Add settings that the file so far has only as comments."""
+    lines = "".join(f"{name} = {json.dumps(value)}\n" for name, value in values.items())
+    edit_settings(site, f"[{section}]\n", f"[{section}]\n{lines}")
 
 
 def edit_settings(site, old, new):

@@ -87,7 +87,7 @@ def test_bad_files_are_named_and_the_others_are_read(tmp_path):
     result = coldaisle("run", "--site", tmp_path, code=1)
     assert all(name in result.err for name in ("broken.csv.gz", "notes.txt", "line 3"))
     assert len(open_site(tmp_path).table("telemetry")) == 1
-    assert "broken.csv.gz" in coldaisle("status", "--site", tmp_path).out
+    assert "broken.csv.gz" in coldaisle("status", "--site", tmp_path, code=1).out
     (tmp_path / "broken.csv.gz").unlink()
     coldaisle("run", "--site", tmp_path)
 
@@ -201,11 +201,11 @@ def test_query_writes_nothing(site, sql, tmp_path, monkeypatch):
 def test_query_and_status_work_before_the_first_run(tmp_path):
     coldaisle("init", tmp_path)
     assert coldaisle("query", "hottest_nodes", "--site", tmp_path, "--format", "json").out == "[]\n"
-    assert "coldaisle run" in coldaisle("status", "--site", tmp_path).out
+    assert "coldaisle run" in coldaisle("status", "--site", tmp_path, code=1).out
 
 
 def test_status_gives_the_newest_data(site):
-    rows = json.loads(coldaisle("status", "--site", site, "--format", "json").out)
+    rows = json.loads(coldaisle("status", "--site", site, "--format", "json", code=1).out)
     assert next(r for r in rows if r["subject"] == "telemetry")["last_seen"].startswith(
         "2025-03-06T23:55"
     )

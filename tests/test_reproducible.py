@@ -6,7 +6,9 @@ import shutil
 import pytest
 
 from coldaisle import open_site
+from coldaisle.site import Folder
 from coldaisle.synthetic import TIMEZONE
+from coldaisle.tables import HOTSPOTS
 from tests.support import assert_same_tables, build, coldaisle, edit_settings, update
 
 
@@ -73,3 +75,16 @@ def test_lost_and_damaged_tables_are_made_again(site, copy):
     (copy / "lake" / "hotspots" / "data.parquet").write_bytes(b"oops")
     update(copy)
     assert_same_tables(site, copy)
+
+
+def test_a_read_is_repeated_if_a_run_replaced_its_file(copy):
+    lake, seen = Folder.open(copy).lake, []
+
+    def read():
+        seen.append(lake.count(HOTSPOTS))
+        if len(seen) == 1:
+            lake.write(HOTSPOTS, HOTSPOTS.empty(), "")
+            raise OSError("the footer is of another file")
+        return seen[-1]
+
+    assert lake.steadily([HOTSPOTS], read) == 0 < seen[0]

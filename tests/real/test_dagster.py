@@ -1,44 +1,56 @@
 """`serve` against Dagster's own web server and daemon, in a real browser."""
 
 import shutil
-import socket
 import subprocess
-import time
-from contextlib import suppress
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from playwright.sync_api import expect
 
 from coldaisle.synthetic import TIMEZONE
-from tests.support import COMMAND
+from tests.real.servers import listens, wait_until
+from tests.support import COMMAND, configure
+
+URL = "http://127.0.0.1:3000"
+SCHEDULES = """{ repositoriesOrError { ... on RepositoryConnection { nodes { schedules {
+    executionTimezone scheduleState { status } } } } } }"""
+RUNS = "{ runsOrError(limit: 1) { ... on Runs { results { status tags { key } } } } }"
+LAUNCH = """mutation { launchRun(executionParams: { selector: { jobName: "nightly",
+    repositoryName: "__repository__", repositoryLocationName: "coldaisle.pipelines.definitions"
+    } }) { __typename } }"""
 
 
-def test_dagster_shows_the_asset_graph_and_a_running_schedule(page, site, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+def test_serve_fires_the_schedule_in_the_sites_zone_and_is_read_only(page, site, tmp_path):
     copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
-    url = f"http://127.0.0.1:{port}"
-    page.route(lambda target: not target.startswith(url), lambda route: route.abort())
-    with subprocess.Popen([*COMMAND, "serve", "--site", copy, "--port", str(port)]) as server:
+    shutil.rmtree(copy / "reports")
+    soon = datetime.now(ZoneInfo(TIMEZONE)) + timedelta(seconds=100)
+    configure(copy, "schedule", at=f"{soon:%H:%M}", hook="cat > told")
+    page.route(lambda target: not target.startswith(URL), lambda route: route.abort())
+
+    def ask(query):
+        return page.request.post(f"{URL}/graphql", data={"query": query}).json()["data"]
+
+    def scheduled_run_succeeded():
+        [run] = ask(RUNS)["runsOrError"]["results"]
+        return run["status"] == "SUCCESS" and {"key": "dagster/schedule_name"} in run["tags"]
+
+    with (
+        (tmp_path / "log").open("w") as log,
+        subprocess.Popen([*COMMAND, "serve"], cwd=copy, stdout=log, stderr=log) as server,
+    ):
         try:
-            for _ in range(300):
-                with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.2)
-            query = (
-                "{ repositoriesOrError { ... on RepositoryConnection { nodes { schedules {"
-                " cronSchedule executionTimezone scheduleState { status } } } } } }"
-            )
-            reply = page.request.post(f"{url}/graphql", data={"query": query}).json()
-            assert reply["data"]["repositoriesOrError"]["nodes"][0]["schedules"] == [
-                {
-                    "cronSchedule": "0 2 * * *",
-                    "executionTimezone": TIMEZONE,
-                    "scheduleState": {"status": "RUNNING"},
-                }
+            wait_until(lambda: listens(3000), "Dagster's UI")
+            assert ask(SCHEDULES)["repositoriesOrError"]["nodes"][0]["schedules"] == [
+                {"executionTimezone": TIMEZONE, "scheduleState": {"status": "RUNNING"}}
             ]
-            page.goto(f"{url}/asset-groups")
+            assert ask(LAUNCH)["launchRun"]["__typename"] == "UnauthorizedError"
+            page.goto(f"{URL}/asset-groups")
             expect(page.get_by_text("thermal").first).to_be_visible(timeout=60_000)
+            page.goto("about:blank")
+            wait_until(scheduled_run_succeeded, "the scheduled run", 240)
         finally:
             server.terminate()
     assert server.returncode == 0
+    assert (copy / "reports" / "index.html").exists()
+    assert "New hotspots" in (copy / "told").read_text()
+    assert "DEBUG" not in (tmp_path / "log").read_text()

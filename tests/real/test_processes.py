@@ -1,38 +1,158 @@
-"""Runs as processes of their own, killed or overlapping. They take too long for `make test`."""
+"""Runs as processes of their own: killed, overlapping, queried meanwhile, or out of disk."""
 
+import hashlib
+import itertools
+import json
+import multiprocessing
+import os
+import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from coldaisle import open_site
-from coldaisle.synthetic import TIMEZONE
-from tests.support import COMMAND, assert_same_tables, coldaisle, update
+from coldaisle.lake.query import named_queries
+from coldaisle.synthetic import TIMEZONE, simulate
+from coldaisle.tables import TABLES
+from tests.support import COMMAND, assert_same_tables, coldaisle, configure, edit_settings, update
 
-KILL_AT_RENAME = """
-import itertools, os, signal, sys
+KILLED_RUN = """
+import sys
 from coldaisle.pipelines.cli import main
-count, limit, rename = itertools.count(), int(sys.argv.pop(1)), os.replace
-def replace(*paths):
-    if next(count) == limit:
-        os.kill(os.getpid(), signal.SIGKILL)
-    rename(*paths)
-os.replace = replace
+from tests.real.test_processes import die_at_write
+die_at_write(int(sys.argv.pop(1)), sys.argv[-1])
 main()
 """
+EVERY_TABLE = " UNION ALL ".join(f"SELECT max(hash(t)) FROM {name} t" for name in TABLES)
 
 
-def test_killed_runs_leave_a_lake_that_answers_and_recovers(simulation, site, tmp_path):
+def die_at_write(number, site):
+    """A write is whatever changes a name in the site. Files are filled under temporary ones."""
+    count = itertools.count()
+
+    def hook(event, arguments):
+        if event in ("os.rename", "os.remove", "os.symlink", "shutil.rmtree"):
+            path = str(arguments[event in ("os.rename", "os.symlink")])
+        elif event == "open" and "/.exports/" in str(arguments[0]) and arguments[1] == "w":
+            path = str(arguments[0])
+        else:
+            return
+        temporary = "/_scratch/" in path or path.endswith(".tmp")
+        if path.startswith(str(site)) and not temporary and next(count) == number:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(hook)
+
+
+def killed_update(number, site):
+    die_at_write(number, site)
+    update(site, report=True)
+
+
+def assert_usable(site):
+    assert len(open_site(site).sql(EVERY_TABLE)) == len(TABLES)
+    assert len(open_site(site).table("hottest_nodes"))
+    listed = json.loads((site / "exports" / "manifest.json").read_text())["sha256"]
+    found = {n: hashlib.sha256((site / "exports" / n).read_bytes()).hexdigest() for n in listed}
+    assert found == listed
+
+
+def assert_undisturbed(site, reference):
+    assert_same_tables(reference, site)
+    for name in ("exports/node_placement.csv", "exports/lsf/esub.coldaisle", "reports/summary.md"):
+        assert (site / name).read_text() == (reference / name).read_text()
+
+
+@pytest.fixture(scope="module")
+def night(tmp_path_factory):
+    """A site with a new day waiting and an old one to expire, and the same after that run."""
+    folder = tmp_path_factory.mktemp("night")
+    simulate(folder, seed=3, nodes=12, days=3, every_min=15)
+    newest = max((folder / "raw" / "telemetry").iterdir())
+    held = newest.rename(folder / newest.name)
+    coldaisle("init", before := folder / "before", folder / "raw", "--timezone", TIMEZONE)
+    configure(before, "storage", keep_raw_days=2)
+    coldaisle("run", "--site", before)
+    held.rename(newest)
+    after = shutil.copytree(before, folder / "after", symlinks=True)
+    update(after, report=True)
+    return before, after
+
+
+def test_after_a_kill_at_any_write_the_site_is_usable_and_recovers(night, tmp_path):
+    before, after = night
+    forks = multiprocessing.get_context("forkserver")
+    forks.set_forkserver_preload([__name__, "hdbscan", "sklearn.ensemble", "altair"])
+
+    def killed(number):
+        site = shutil.copytree(before, tmp_path / str(number), symlinks=True)
+        (process := forks.Process(target=killed_update, args=(number, site))).start()
+        process.join()
+        return site, process.exitcode
+
+    with ThreadPoolExecutor(1) as killer:
+        ahead = killer.submit(killed, 0)
+        for number in itertools.count(1):
+            site, code = ahead.result()
+            if not code:
+                break
+            ahead = killer.submit(killed, number)
+            assert code == -signal.SIGKILL
+            assert_usable(site)
+            update(site, report=True)
+            assert_undisturbed(site, after)
+            shutil.rmtree(site)
+    assert number > len(TABLES)
+
+
+def test_a_first_run_that_is_killed_again_and_again_leaves_no_lock(simulation, site, tmp_path):
     coldaisle("init", tmp_path, simulation / "raw", "--timezone", TIMEZONE)
-    for renames in (37, 16, 18):
-        killed = subprocess.run(
-            [sys.executable, "-c", KILL_AT_RENAME, str(renames), "run"],
-            cwd=tmp_path,
-            capture_output=True,
-        )
-        assert killed.returncode == -signal.SIGKILL
-        assert len(open_site(tmp_path).sql("SELECT count(*) FROM telemetry, hotspots")) == 1
-    update(tmp_path)
+    for writes in (30, 25, 18):
+        command = [sys.executable, "-c", KILLED_RUN, str(writes), "run", "--site", tmp_path]
+        assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+        assert len(open_site(tmp_path).sql(EVERY_TABLE)) == len(TABLES)
+    coldaisle("run", "--site", tmp_path)
     assert_same_tables(site, tmp_path)
+
+
+def test_after_a_full_disk_the_site_is_usable_and_recovers(night, tmp_path):
+    before, after = night
+    if not os.environ.get("COLDAISLE_ISOLATED"):
+        pytest.fail("run this with `make test-real`, which keeps its mount to itself")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "disk", tmp_path], check=True)
+    try:
+        for free_kb in (0, 100, 400, 800, 1400, 2500):
+            site = shutil.copytree(before, tmp_path / "site", symlinks=True)
+            filler = tmp_path / "filler"
+            filler.write_bytes(bytes(shutil.disk_usage(tmp_path).free - free_kb * 1024))
+            full = subprocess.run([*COMMAND, "run"], cwd=site, capture_output=True, text=True)
+            assert full.returncode == 1, free_kb
+            assert "Traceback" not in full.stderr, full.stderr
+            assert "space" in full.stderr
+            assert_usable(site)
+            filler.unlink()
+            coldaisle("run", "--site", site)
+            assert_undisturbed(site, after)
+            shutil.rmtree(site)
+    finally:
+        subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_queries_during_runs_always_get_an_answer(site, tmp_path):
+    copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
+    queries, answers = itertools.cycle([EVERY_TABLE, *named_queries()]), 0
+    for old, new in (("# clock_offset_s = 0", "clock_offset_s = 7200"), ("7200", "0")):
+        edit_settings(copy, old, new)
+        with subprocess.Popen([*COMMAND, "run"], cwd=copy, stdout=subprocess.DEVNULL) as run:
+            while run.poll() is None:
+                open_site(copy).sql(next(queries))
+                answers += 1
+        assert run.returncode == 0
+    assert answers > 20
+    assert_same_tables(site, copy)
 
 
 def test_overlapping_runs_take_turns(simulation, site, tmp_path):

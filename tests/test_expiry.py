@@ -1,0 +1,103 @@
+"""Old samples go, their steps stay, and they do not come back."""
+
+import gzip
+import shutil
+
+import pytest
+from polars.testing import assert_frame_equal
+
+from coldaisle import ColdaisleError, open_site
+from tests.support import assert_same_tables, build, coldaisle, configure, edit_settings, update
+
+HEADER = "time,node,Sys Power\n"
+
+
+def readings(*days, node="n1", month="2025-03"):
+    return "".join(
+        f"{month}-{day:02}T{hour:02}:20:00Z,{node},{100 + day + hour}\n"
+        for day in days
+        for hour in range(24)
+    )
+
+
+def days_of(site, table):
+    return [
+        d.day for d in open_site(site).sql(f"SELECT DISTINCT day FROM {table} ORDER BY 1")["day"]
+    ]
+
+
+def step_files(site):
+    return {p.parent.name: p.stat().st_mtime_ns for p in site.glob("lake/node_steps/*/*.parquet")}
+
+
+@pytest.fixture
+def log(tmp_path):
+    """A file of four days, of which its site keeps two."""
+    (tmp_path / "logs").mkdir()
+    (log := tmp_path / "logs" / "all.csv").write_text(HEADER + readings(1, 2, 3, 4))
+    coldaisle("init", tmp_path, log.parent, "--timezone", "UTC")
+    configure(tmp_path, "storage", keep_raw_days=2)
+    update(tmp_path)
+    return log
+
+
+def test_only_telemetry_changes_and_its_space_is_freed(site, tmp_path):
+    copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
+    before = len(list(copy.glob("lake/_parts/*"))), step_files(copy)
+    configure(copy, "storage", keep_raw_days=1)
+    update(copy)
+    assert days_of(copy, "telemetry") == [6]
+    assert (len(list(copy.glob("lake/_parts/*"))) + 3, step_files(copy)) == before
+    assert_same_tables(site, copy, but=["telemetry"])
+
+
+def test_night_by_night_it_gives_the_steps_of_a_site_that_keeps_all(log, tmp_path):
+    for day in (5, 6):
+        before = step_files(tmp_path)
+        with log.open("a") as file:
+            file.write(readings(day))
+        update(tmp_path)
+        assert days_of(tmp_path, "telemetry") == [day - 1, day]
+        old = [f"day=2025-03-0{n}" for n in range(1, day - 3)]
+        assert [step_files(tmp_path)[name] for name in old] == [before[name] for name in old]
+    edit_settings(tmp_path, "keep_raw_days = 2", "")
+    log.touch()
+    assert days_of(tmp_path, "telemetry") == [5, 6]
+    build(tmp_path / "whole", log)
+    update(tmp_path)
+    assert days_of(tmp_path, "telemetry") == [5, 6]
+    assert_same_tables(tmp_path / "whole", tmp_path, but=["telemetry"])
+
+
+def test_a_rotated_copy_counts_nothing_twice_and_late_rows_are_added(log, tmp_path):
+    log.with_suffix(".1.gz").write_bytes(gzip.compress(log.read_bytes()))
+    log.write_text(HEADER + readings(1, node="n2") + readings(20, month="2025-02"))
+    update(tmp_path)
+    build(tmp_path / "whole", log.parent)
+    assert days_of(tmp_path, "telemetry") == [3, 4]
+    assert_same_tables(tmp_path / "whole", tmp_path, but=["telemetry"])
+
+
+def test_a_new_name_does_not_double_a_day_next_to_an_expired_one(log, tmp_path):
+    energy = "SELECT day, sum(energy_j) FROM node_steps GROUP BY day ORDER BY day"
+    before = open_site(tmp_path).sql(energy)
+    configure(tmp_path, "names", match=True)
+    edit_settings(tmp_path, "match = true", 'aliases = { n1 = "sky1" }')
+    assert_frame_equal(update(tmp_path).sql(energy), before)
+
+
+def test_stray_times_expire_nothing(log, tmp_path):
+    stray = readings(1, month="2099-01") + "2025-09-01T00:00:00Z,n1,100\n"
+    log.with_name("stray.csv").write_text(HEADER + stray)
+    update(tmp_path)
+    assert {3, 4} <= set(days_of(tmp_path, "telemetry"))
+
+
+def test_lost_steps_stop_the_run_until_they_are_read_again(log, tmp_path):
+    before = open_site(tmp_path).table("node_steps")
+    shutil.rmtree(tmp_path / "lake" / "node_steps" / "day=2025-03-01")
+    with pytest.raises(ColdaisleError, match="--from 2025-03-01 --to 2025-03-01"):
+        update(tmp_path)
+    coldaisle("run", "--site", tmp_path, "--from", "2025-03-01", "--to", "2025-03-01")
+    assert_frame_equal(open_site(tmp_path).table("node_steps"), before)
+    assert days_of(tmp_path, "telemetry") == [3, 4]
