@@ -7,6 +7,7 @@ import polars as pl
 
 from . import TABLES
 from .schema import DATE, FLOAT, INT, TEXT, TIME, Column, Table
+from .traces import TRACES
 
 MARKER = "<!-- `make docs` writes the rest of this page from coldaisle/tables. -->"
 _TYPES = {
@@ -20,7 +21,7 @@ _TYPES = {
 
 
 def with_dictionary(page: str) -> str:
-    sections = "\n".join(_section(table) for table in TABLES.values())
+    sections = "\n".join(_section(table) for table in (*TABLES.values(), TRACES))
     return f"{page.partition(MARKER)[0]}{MARKER}\n\n{sections}"
 
 
