@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 
 import polars as pl
@@ -135,7 +135,3 @@ def days_between(start: datetime, end: datetime) -> list[date]:
     """The UTC days that the span touches."""
     first, last = start.date(), (end - timedelta(microseconds=1)).date()
     return [first + timedelta(days=n) for n in range((last - first).days + 1)]
-
-
-def midnight(day: date) -> datetime:
-    return datetime.combine(day, time(), UTC)

@@ -3,6 +3,7 @@
 import csv
 import re
 import shutil
+import signal
 
 import polars as pl
 import pytest
@@ -80,6 +81,24 @@ def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline, report
     offline.goto(next(reports.glob("periods/*/index.html")).as_uri())
     assert drawn_charts(offline) == 17
     assert MARKUP in offline.locator("#incident").inner_text()
+
+
+def test_the_commands_plots_draw(offline, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    (tmp_path / "etc.csv").write_text(f"task,{MARKUP},b\nx,10,20\ny,30,25\nz,5,9\n")
+    (tmp_path / "apc.csv").write_text(f"task,{MARKUP},b\nx,100,20\ny,100,30\nz,90,25\n")
+    matrices = ("--etc=etc.csv", "--apc=apc.csv")
+    for epsilon in (0.1, 0.3):
+        coldaisle("control", "power", "--epsilon", epsilon, "--simulate", "gros")
+    for command, charts in (
+        (("control", "plot"), 5),
+        (("pareto", *matrices, "--effort=0.1", "--plot"), 7),
+        (("utility", *matrices, "--heuristics=min_min", "--budgets=0.4,1", "--plot"), 2),
+    ):
+        coldaisle(*command, page := tmp_path / f"{command[0]}.html")
+        offline.goto(page.as_uri())
+        assert drawn_charts(offline) == charts
 
 
 def test_the_digests_keep_text_as_text(reports):

@@ -20,9 +20,12 @@ _MOST_SAMPLES = 2**21
 _UNUSED = TELEMETRY.schema.keys() - NODE_STEPS.schema.keys()
 
 
+def midnight(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
+
+
 def day_bounds(day: date) -> tuple[datetime, datetime]:
-    start = datetime.combine(day, time(), UTC)
-    return start, start + timedelta(days=1)
+    return midnight(day), midnight(day) + timedelta(days=1)
 
 
 def steps_of_day(

@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 import polars.selectors as cs
 
+from coldaisle.tables.sums import weighted_mean
+
 from .peers import peer_groups
 
 # Heat rises steeply with load, and so does what a reading says about the node's cooling.
@@ -31,8 +33,7 @@ def compare_with_peers(steps: pl.DataFrame, inventory: pl.DataFrame) -> pl.DataF
 
 def weighted(name: str) -> pl.Expr:
     """A group's mean by the column `weight`, which in compared steps favours heavy load."""
-    weight = pl.col("weight") * pl.col(name).is_not_null()
-    return ((pl.col(name) * weight).sum() / weight.sum()).fill_nan(None).alias(name)
+    return weighted_mean(pl.col(name), pl.col("weight"))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import polars as pl
 
 from coldaisle.settings import Limits
 from coldaisle.tables import NODE_DAYS, REDLINED
+from coldaisle.tables.sums import total
 
 from .correction import LOAD_EXPONENT, SOCKETS, weighted
 
@@ -20,14 +21,14 @@ def node_days(steps: pl.DataFrame, compared: pl.DataFrame, limits: Limits) -> pl
     measured = steps.group_by("node").agg(
         pl.col("power_w", "inlet_c", "exhaust_c", "cpu_c", "cpu_pct", "slowest_fan_rpm").mean(),
         *(
-            _total(_HOURS * (pl.col(f"{part}_c") >= getattr(limits, f"{part}_c"))).alias(
+            total(_HOURS * (pl.col(f"{part}_c") >= getattr(limits, f"{part}_c"))).alias(
                 f"{part}_over_h"
             )
             for part in REDLINED
         ),
         day=pl.col("time").first().dt.date(),
         hours=_HOURS.sum(),
-        energy_kwh=_total(pl.col("energy_j") / 3.6e6),
+        energy_kwh=total(pl.col("energy_j") / 3.6e6),
         cpu_max_c=pl.col("cpu_c").max(),
         cpu_min_pct=pl.col("cpu_pct").min(),
         inlet_min_c=pl.col("inlet_c").min(),
@@ -48,7 +49,7 @@ def _excesses(compared: pl.DataFrame) -> pl.DataFrame:
         light_heat_c=pl.when(share <= _LIGHT).then(heat).mean(),
         heavy_heat_c=pl.when(share >= 0.5).then(heat).mean(),
         fan_ratio=(fan / pl.col("usual_fan_rpm")).mean(),
-        extra_kwh=_total(pl.col("extra_power_w") * _HOURS / 1000),
+        extra_kwh=total(pl.col("extra_power_w") * _HOURS / 1000),
         load=pl.when(judged).then("weight").mean() ** (1 / LOAD_EXPONENT),
         load_hours=(_HOURS * judged).sum(),
     )
@@ -61,11 +62,6 @@ def _excesses(compared: pl.DataFrame) -> pl.DataFrame:
         socket=pl.coalesce(pl.when(pl.col(name) == worst).then(pl.lit(name)) for name in sockets),
         socket_gap_c=worst - pl.min_horizontal(sockets),
     ).drop(sockets)
-
-
-def _total(values: pl.Expr) -> pl.Expr:
-    """A sum that is null, not 0, where nothing is known."""
-    return values.mean() * values.count()
 
 
 def newest_day(days: pl.DataFrame) -> date | None:

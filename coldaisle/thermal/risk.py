@@ -5,6 +5,7 @@ import polars as pl
 
 from coldaisle.settings import Cost, Limits
 from coldaisle.tables import NODE_RISK, ROOM_RISK
+from coldaisle.tables.sums import total
 
 from .model import HeatModel
 from .peers import LIQUID
@@ -33,7 +34,7 @@ def node_risk(
     low, high = pl.min("inlet_min_c"), pl.max("inlet_max_c")
     fits = [pl.when(low >= a, high <= b).then(pl.lit(name)) for name, (a, b) in RANGES_C.items()]
     measured = days.group_by("node").agg(
-        over.mean() * over.count(),
+        total(over),
         ashrae_class=pl.coalesce(*fits, pl.when(high.is_not_null()).then(pl.lit("outside"))),
         extra_kwh=pl.coalesce(by_use, by_job),
         extra_basis=pl.when(by_use.is_not_null())

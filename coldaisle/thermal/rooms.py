@@ -7,6 +7,7 @@ import polars as pl
 
 from coldaisle.settings import Thermal
 from coldaisle.tables import ROOM_EVENTS, ROOM_STEPS, TEMPERATURE_HOURS
+from coldaisle.tables.sums import total
 
 RECOMMENDED_C = (18, 27)
 _IDLE_PCT = 5
@@ -38,7 +39,7 @@ def room_steps(steps: pl.DataFrame, inventory: pl.DataFrame) -> pl.DataFrame:
         .agg(
             pl.col("step_s").first(),
             pl.col("inlet_c", "exhaust_c", "cpu_c").mean(),
-            pl.col(*powers).mean() * pl.col(*powers).count(),
+            total(pl.col(*powers)),
             nodes=inlet.count(),
             inlet_upper_c=inlet.quantile(2 / 3, "lower"),
             above_recommended_c=pl.mean("above"),

@@ -5,6 +5,7 @@ from datetime import datetime
 import polars as pl
 
 from coldaisle.tables import JOBS
+from coldaisle.tables.sums import total
 
 
 def job_energy_between(
@@ -47,7 +48,7 @@ def totals(jobs: pl.DataFrame, owner: str) -> pl.DataFrame:
     return (
         jobs.group_by(name=owner)
         .agg(
-            kwh.mean() * kwh.count(),
+            total(kwh),
             pl.sum("core_hours"),
             jobs=pl.len(),
             coverage=(pl.sum("known_hours") / pl.sum("node_hours")).fill_nan(None).clip(0, 1),

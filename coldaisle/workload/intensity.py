@@ -4,6 +4,7 @@ import polars as pl
 
 from coldaisle.settings import Workload
 from coldaisle.tables import JOB_PROFILES, JOBS, UNFINISHED
+from coldaisle.tables.sums import total, weighted_mean
 
 # In a profile a GPU weighs as much as this many cores, as it about does in power.
 _CORES_PER_GPU = 32
@@ -89,12 +90,11 @@ def profiles(jobs: pl.DataFrame, owner: str, settings: Workload) -> pl.DataFrame
         .sort(-pl.col("confidence").round(9), "intensity")
         .unique(owner, keep="first")
     )
-    uses, energy = pl.col("cpu_use", "mem_use"), pl.col("energy_j")
     totals = jobs.group_by(owner).agg(
         pl.col("core_hours").sum(),
-        ((uses * weight).sum() / (uses.is_not_null() * weight).sum()).fill_nan(None),
+        weighted_mean(pl.col("cpu_use", "mem_use"), weight),
         jobs=pl.len(),
-        energy_kwh=energy.mean() * energy.count() / 3.6e6,
+        energy_kwh=total(pl.col("energy_j")) / 3.6e6,
     )
     found = totals.join(labels, owner, "left", validate="1:1")
     return found.with_columns(pl.col("intensity").fill_null("unknown"))

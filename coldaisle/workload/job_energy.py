@@ -5,6 +5,7 @@ from datetime import timedelta
 import polars as pl
 
 from coldaisle.tables import JOB_ENERGY, JOBS
+from coldaisle.tables.sums import total
 
 # Below this coverage, energy times time says little about the job.
 _EDP_COVERAGE = 0.5
@@ -14,9 +15,8 @@ _BALANCED = (2 / 3, 3 / 2)
 
 
 def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
-    gpu_j = pl.col("gpu_energy_j")
     sums = job_days.group_by(JOBS.key).agg(
-        pl.col("energy_j", "covered_s", "whole_s").sum(), gpu_j.mean() * gpu_j.count()
+        pl.col("energy_j", "covered_s", "whole_s").sum(), total(pl.col("gpu_energy_j"))
     )
     covered = pl.col("covered_s").fill_null(0)
     wall = pl.coalesce(

@@ -11,6 +11,7 @@ import polars as pl
 
 from coldaisle.settings import Workload
 from coldaisle.tables import ENERGY_LEDGER, JOB_DAYS
+from coldaisle.tables.sums import total, weighted_mean
 
 from .split import with_split
 
@@ -184,22 +185,21 @@ def _job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) ->
     )  # fmt: skip
     covered, present = stay * pl.col("covered_s"), stay * pl.col("step_s")
     for_gpus = pl.col("gpus_held") * pl.col("j_per_gpu")
-    uses = pl.col("cpu_use", "mem_use")
     return (
         stays.lazy()
         .join(rates.lazy(), "slot")
         .group_by("pair")
         .agg(
-            ((uses * stay).sum() / (uses.is_not_null() * stay).sum()).fill_nan(None),
+            weighted_mean(pl.col("cpu_use", "mem_use"), stay),
             energy_j=(held * pl.col("j_per_core") + use * pl.col("j_per_use")).sum()
             + for_gpus.sum(),
-            gpu_energy_j=for_gpus.mean() * for_gpus.count(),
+            gpu_energy_j=total(for_gpus),
             covered_s=covered.sum(),
             alone_s=(covered * pl.col("alone")).sum(),
             whole_s=(covered * (pl.col("alone") & (pl.col("cores_held") >= pl.col("cores")))).sum(),
             cpu_known_s=(present * pl.col("cpu_use").is_not_null()).sum(),
             cpu_busy_s=(present * (pl.col("cpu_use") >= settings.busy_cpu_pct / 100)).sum(),
-            gpu_busy_s=(present * pl.col("gpu_busy")).mean() * pl.count("gpu_busy"),
+            gpu_busy_s=total(present * pl.col("gpu_busy")),
         )
         .with_columns(pl.when(pl.col("covered_s") > 0).then("energy_j"))
         .collect()

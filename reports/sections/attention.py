@@ -5,9 +5,10 @@ from datetime import date, timedelta
 
 import polars as pl
 
+from coldaisle.grid.steps import midnight
 from coldaisle.tables import FINDINGS, HOTSPOT_EPISODES, NOTES, REPAIRS, ROOM_EVENTS
 
-from ..view import View, midnight
+from ..view import View
 from . import Section
 from .hotspots import LABEL
 

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from coldaisle.grid.steps import midnight
 from coldaisle.tables import (
     APP_PROFILES,
     ENERGY_LEDGER,
@@ -20,7 +21,7 @@ from coldaisle.workload.holdings import holdings_by_day
 from coldaisle.workload.ledger import split_energy
 
 from .. import charts
-from ..view import PROFILE_DAYS, Period, View, days_between, midnight
+from ..view import PROFILE_DAYS, Period, View, days_between
 from . import Section
 from .series import by_period, present
 

@@ -4,12 +4,16 @@ import shutil
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from datetime import date
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
 import pytest
 
 from coldaisle import open_site
+from coldaisle.errors import SourceError
+from coldaisle.live.prometheus import Prometheus
+from coldaisle.settings import Source
 from tests.real.servers import running, wait_until
 from tests.support import assert_same_tables, build, coldaisle, edit_settings, read
 
@@ -121,6 +125,14 @@ def test_prometheus_query_range_reply_as_a_file(server, tmp_path):
     with prometheus(server), urlopen(f"{URL}/api/v1/query_range?{urlencode(query)}") as reply:
         rows = read(tmp_path / "reply.json", reply.read())[0]["telemetry"]
     assert rows["inlet_c", "cpu_c"].rows() == [(21, 66)] * 20
+
+
+def test_prometheus_gives_harvest_one_number_or_says_why_not(server):
+    source = Prometheus(Source(name="load", prometheus=URL, since=date.today()))
+    with prometheus(server):
+        assert (source.number("2 + 3"), source.number("vector(0.5)")) == (5, 0.5)
+        with pytest.raises(SourceError, match="0 series"):
+            source.number("no_such_metric")
 
 
 def test_promtool_accepts_the_reports_metrics(site, tmp_path):
