@@ -89,6 +89,9 @@ WHATIF_INTERVALS = Table(
         Column("change", FLOAT, "The value less the baseline's"),
         Column("change_low", FLOAT, "The low end of that change's interval"),
         Column("change_high", FLOAT, "The high end"),
+        Column("change_pct", FLOAT, "The change in percent of the baseline"),
+        Column("change_low_pct", FLOAT, "The low end; null if the baseline may be 0"),
+        Column("change_high_pct", FLOAT, "The high end"),
     ),
 )
 

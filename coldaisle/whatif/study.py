@@ -75,10 +75,15 @@ def study(
 
 def _intervals(found: Mapping[tuple[str, str], Figures]) -> pl.DataFrame:
     rows = [
-        (policy, changes or None, metric, *interval(values), baseline, *interval(values - base))
+        (policy, changes or None, metric, *interval(values), baseline, *_changes(values, base))
         for (policy, changes), metrics in found.items()
         for metric, values in metrics.items()
         for baseline in BASELINES
         if not np.isnan((base := found[baseline, ""][metric])[0])
     ]
     return pl.DataFrame(rows, WHATIF_INTERVALS.schema, orient="row").fill_nan(None)
+
+
+def _changes(values: np.ndarray, base: np.ndarray) -> tuple[float, ...]:
+    percent = 100 * (values - base) / np.where(base > 0, base, np.nan)
+    return *interval(values - base), *interval(percent)

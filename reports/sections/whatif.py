@@ -21,14 +21,15 @@ def whatif(view: View) -> Section | None:
     base = pl.col("value") - pl.col("change")
     shares = (
         # A share of under one hot hour would be noise.
-        changes.filter((pl.col("metric") != "hot_node_hours") | (base >= 1), base > 0)
+        changes.filter((pl.col("metric") != "hot_node_hours") | (base >= 1))
+        .drop_nulls("change_low_pct")
         .sort(pl.col("metric").cast(pl.Enum(list(_TITLES))), "policy")
         .select(
             name=pl.format("{}: {}", pl.col("metric").replace(_TITLES), "policy"),
             series="policy",
-            value=100 * pl.col("change") / base,
-            low=100 * pl.col("change_low") / base,
-            high=100 * pl.col("change_high") / base,
+            value="change_pct",
+            low="change_low_pct",
+            high="change_high_pct",
         )
     )
     colours = {"coldaisle": charts.BLUE, "tiers": charts.ORANGE, "first_fit": charts.BLACK}
