@@ -22,13 +22,19 @@ _OTHERS = {"app": "application run", "node_type": "", "time_s": "elapseds"}
 
 def read_samples(path: Path, parsing: Parsing) -> tuple[pl.DataFrame | None, list[str]]:
     """None if the file has neither set of columns. Also a warning for each line left out."""
+    why_not: list[str] | None = None
     try:
+        # A trace has both sets of columns, and values in one.
         for wanted in (_CAPS, _LOADS):
             rows, warnings = _read(path, wanted, Reading(parsing))
-            if rows is not None and (len(rows) or wanted is _LOADS):
+            if rows is not None and len(rows):
                 return rows, warnings
+            if rows is not None:
+                why_not = warnings
     except ReadError as error:
         raise ReadError(f"{path}: {error}") from None
+    if why_not:
+        raise ReadError(f"{why_not[0]} No line is left. Fill every cell, without units.")
     return None, []
 
 

@@ -1,0 +1,39 @@
+"""Sites that releases have stored must open whole. Never make one of these archives again."""
+
+import tarfile
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from coldaisle import open_site, place
+from coldaisle.lake.store import FORMAT_VERSION
+from tests.support import ROOT, update
+
+# What the sources said. The other tables may change when a method does.
+KEPT = ("telemetry", "room_readings", "jobs", "inventory", "sweeps", "notes", "node_steps")
+
+
+def assert_holds(site, stored):
+    for name, rows in stored.items():
+        assert_frame_equal(site.table(name).select(rows.columns), rows, check_row_order=False)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_site_opens_whole_and_runs(version, tmp_path):
+    with tarfile.open(ROOT / "tests" / "stored" / f"format-{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder = tmp_path / "site"
+    stored = {
+        table.name: pl.concat(pl.read_parquet(file) for file in files)
+        for table in (folder / "lake").glob("[a-z]*")
+        if (files := list(table.rglob("*.parquet")))
+    }
+    assert all(len(stored[name]) for name in (*KEPT, "hotspots"))
+    assert_holds(site := open_site(folder), stored)
+    assert len(site.table("traces")) > 100
+    assert place(folder, user="user001", cpus=4).nodes
+
+    update(folder, report=True)
+    assert_holds(site, {name: stored[name] for name in KEPT})
+    assert site.table("hotspots")["node"].to_list() == stored["hotspots"]["node"].to_list()
