@@ -3,10 +3,10 @@
 import polars as pl
 
 from coldaisle.edp import comparisons, history
-from coldaisle.edp.outcomes import outcomes
 from coldaisle.edp.scores import history_scores, sweep_scores
 from coldaisle.edp.sweeps import from_sweeps
 from coldaisle.lake.store import Lake
+from coldaisle.lookback import recent_outcomes
 from coldaisle.settings import Settings
 from coldaisle.tables import (
     APP_COMPARISONS,
@@ -47,11 +47,11 @@ def sweep_models(lake: Lake, settings: Settings) -> Frames:
     SHARING_SLOWDOWN,
     reads=_OUTCOMES,
     sections=["edp"],
-    version=1,
+    version=2,
     group="prediction",
 )
 def history_models(lake: Lake, settings: Settings) -> Frames:
-    jobs = outcomes(*map(lake.read, _OUTCOMES))
+    jobs = recent_outcomes(lake, settings)
     forecasts, upcoming = history.forecast(jobs, settings.edp.lookback_days)
     recent = jobs.join(forecasts, JOBS.key, "semi")
     compared = comparisons.app_comparisons(recent)
@@ -66,7 +66,8 @@ def history_models(lake: Lake, settings: Settings) -> Frames:
 @table_asset(
     MODEL_SCORES,
     reads=[HEAT_MODELS, POWER_MODELS, WHATIF_SCORES, SWEEP_REGRETS, JOB_FORECASTS, *_OUTCOMES],
-    version=1,
+    sections=["edp"],
+    version=2,
     group="prediction",
 )
 def scores(lake: Lake, settings: Settings) -> Frames:
@@ -75,6 +76,6 @@ def scores(lake: Lake, settings: Settings) -> Frames:
         power_scores(lake.read(POWER_MODELS)),
         lake.read(WHATIF_SCORES),
         sweep_scores(lake.read(SWEEP_REGRETS)),
-        history_scores(lake.read(JOB_FORECASTS), outcomes(*map(lake.read, _OUTCOMES))),
+        history_scores(lake.read(JOB_FORECASTS), recent_outcomes(lake, settings)),
     ]
     return [pl.concat(rows)]

@@ -6,7 +6,7 @@ from functools import partial
 import dagster as dg
 import polars as pl
 
-from coldaisle.lake.fingerprint import of_rows
+from coldaisle.lake.fingerprint import of_many_rows, of_rows
 from coldaisle.lake.store import Lake
 from coldaisle.settings import Settings, Workload
 from coldaisle.tables import (
@@ -34,12 +34,16 @@ from .run import Run
 )
 def daily_energy(lake: Lake, settings: Settings) -> dict[date, DayWork]:
     days = lake.days(NODE_STEPS)
-    holdings = holdings_by_day(lake.read(JOBS), days)
+    holdings = holdings_by_day(lake.scan(JOBS), days)
     inventory = lake.read(INVENTORY).select("node", "node_type", "cores", "gpus", "^in_service_.*$")
     shared = [of_rows(inventory), settings.workload.busy_cpu_pct]
     return {
         day: DayWork(
-            [lake.fingerprint(NODE_STEPS, day), day in holdings and of_rows(holdings[day]), shared],
+            [
+                lake.fingerprint(NODE_STEPS, day),
+                day in holdings and of_many_rows(holdings[day]),
+                shared,
+            ],
             partial(_split, lake, day, holdings.get(day), inventory, settings.workload),
         )
         for day in days
@@ -80,6 +84,10 @@ def profiles(lake: Lake, settings: Settings) -> Frames:
     jobs, shares, nodes = (lake.read(table) for table in (JOBS, JOB_DAYS, INVENTORY))
     energy = job_energy(jobs, shares, nodes)
     labels = intensity.job_profiles(jobs, shares, nodes, settings.workload)
-    every = jobs.join(labels, JOBS.key).join(energy, JOBS.key, "left", validate="1:1")
+    every = (
+        jobs.select(intensity.PROFILED)
+        .hstack(labels)
+        .join(energy.select(*JOBS.key, "energy_j"), JOBS.key, "left")
+    )
     owners = (intensity.profiles(every, owner, settings.workload) for owner in ("user_name", "app"))
     return [energy, labels, *owners]

@@ -5,12 +5,16 @@ from datetime import date, datetime, timedelta
 
 import polars as pl
 
+from coldaisle.edp.history import look_back_from
+from coldaisle.edp.outcomes import outcomes
 from coldaisle.grid.steps import day_bounds
 from coldaisle.lake.store import Lake
 from coldaisle.placement.fitting import node_partitions
 from coldaisle.settings import Settings
 from coldaisle.tables import (
+    INVENTORY,
     JOB_DAYS,
+    JOB_ENERGY,
     JOB_PROFILES,
     JOBS,
     NODE_DAYS,
@@ -26,11 +30,12 @@ from coldaisle.tables import (
 )
 from coldaisle.thermal.analysis import Inputs
 from coldaisle.thermal.days import look_back, of_present_hardware
-from coldaisle.workload.job_energy import job_mate_days, power_factors
+from coldaisle.workload.job_energy import job_mate_days, power_factors, steady_shares
 from coldaisle.workload.power import Activity, job_loads, power_models, usual_loads
 from coldaisle.workload.timeline import Timeline
 
 _POWER_FACTOR_DAYS = 60
+_LEAD_IN_DAYS = 21
 
 
 def thermal_inputs(lake: Lake, settings: Settings, before: date | None = None) -> Inputs:
@@ -43,9 +48,9 @@ def thermal_inputs(lake: Lake, settings: Settings, before: date | None = None) -
         return lake.scan(table, [before - timedelta(days=n) for n in range(length, 0, -1)])
 
     nodes, notes = lake.read(NODES), lake.read(NOTES)
-    days = scan(NODE_DAYS).drop("stretches").collect()
+    days = scan(NODE_DAYS).drop("stretches").collect().rechunk()
     span = look_back(days, settings.thermal.lookback_days)
-    shares = of_present_hardware(scan(JOB_DAYS).collect(), nodes)
+    shares = of_present_hardware(steady_shares(scan(JOB_DAYS)), nodes)
     recent_shares = shares.filter(pl.col("day").is_in(look_back(days, _POWER_FACTOR_DAYS)))
     return Inputs(
         span=span,
@@ -71,6 +76,20 @@ def jobs_between(lake: Lake, start: datetime, end: datetime) -> pl.DataFrame:
     ran = (pl.col("start_time") < end) & (pl.col("end_time") > start).fill_null(True)
     jobs = lake.scan(JOBS).filter(ran).join(lake.scan(JOB_PROFILES), JOBS.key, "left")
     return jobs.sort(JOBS.key).collect()
+
+
+def recent_outcomes(lake: Lake, settings: Settings) -> pl.DataFrame:
+    """The `outcomes` of the look-back, and of some weeks before it for the first to learn from."""
+    jobs = lake.scan(JOBS)
+    ends = (
+        jobs.filter(pl.col("elapsed_s") > 0)
+        .select(pl.col("end_time").drop_nulls().sort())
+        .collect()
+    )
+    if len(ends):
+        first = look_back_from(ends.to_series(), settings.edp.lookback_days + _LEAD_IN_DAYS)
+        jobs = jobs.filter(pl.coalesce("end_time", "submit_time", "start_time") >= first)
+    return outcomes(jobs.collect(), *map(lake.read, (JOB_ENERGY, JOB_PROFILES, INVENTORY)))
 
 
 def timeline_of(steps: pl.LazyFrame, nodes: pl.Series) -> Timeline | None:

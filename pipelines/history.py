@@ -1,9 +1,8 @@
 """Dagster's record of the runs: where it is kept, how much of it, and what it says went wrong."""
 
 import json
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+import shutil
+from collections.abc import Sequence
 
 import dagster as dg
 
@@ -12,8 +11,7 @@ from coldaisle.lake.atomic import locked, write_text
 from coldaisle.site import Folder
 
 
-@contextmanager
-def open_instance(folder: Folder) -> Iterator[dg.DagsterInstance]:
+def open_instance(folder: Folder) -> dg.DagsterInstance:
     """Dagster's state, in the site, set up so that it reports nothing to its makers."""
     home = folder.dagster_home
     settings = {
@@ -26,8 +24,8 @@ def open_instance(folder: Folder) -> Iterator[dg.DagsterInstance]:
         },
         # One database for all runs' events; the default makes a new one for each run.
         "event_log_storage": {
-            "module": "dagster._core.storage.event_log",
-            "class": "ConsolidatedSqliteEventLogStorage",
+            "module": "coldaisle.pipelines.event_log",
+            "class": "EventLog",
             "config": {"base_dir": str(home / "history")},
         },
         # The site's lock makes runs take turns. In Dagster's queue, killed runs would hold places.
@@ -37,14 +35,17 @@ def open_instance(folder: Folder) -> Iterator[dg.DagsterInstance]:
         },
         "retention": {"schedule": {"purge_after_days": folder.settings.storage.keep_runs}},
     }
-    # Two first runs at once would both create the databases.
+    # Two first runs at once would both create the databases, and a killed one leaves half of them.
     with locked(home / "setup.lock", lambda: None):
+        unfinished = home / "unfinished"
+        if unfinished.exists() or not (home / "history").exists():
+            unfinished.touch()
+            for databases in ("history", "schedules"):
+                shutil.rmtree(home / databases, ignore_errors=True)
         write_text(home / "dagster.yaml", json.dumps(settings, indent=2, ensure_ascii=False))
         instance = dg.DagsterInstance.from_config(str(home))
-    # Dagster connects anew for each event, and SQLite syncs whenever its last connection closes.
-    with instance, closing(sqlite3.connect(home / "history" / "event_log.db")) as held:
-        held.execute("PRAGMA schema_version").fetchall()
-        yield instance
+        unfinished.unlink(missing_ok=True)
+    return instance
 
 
 def forget_old_runs(instance: dg.DagsterInstance, current: dg.DagsterRun, keep: int) -> None:

@@ -18,6 +18,7 @@ from .features import LABELS, TIME_FEATURES, as_of_submission, votes, with_featu
 _LEAST_CASES, _MOST_CASES = 30, 5000
 _REFIT_DAYS = 14
 _RESIDUALS = 400
+_MOST_STRAYS = 500
 _COVERAGE = 0.8
 # As logarithms, the intervals' half widths until there are errors to learn them from.
 _FIRST_WIDTH = {"time": 2.5, "power": 0.7, "edp": 5.0}
@@ -36,9 +37,7 @@ def forecast(jobs: pl.DataFrame, lookback_days: int) -> tuple[pl.DataFrame, pl.D
     ends = jobs.drop_nulls("time")["end_time"].sort()
     if ends.is_empty():
         return JOB_FORECASTS.empty(), APP_FORECASTS.empty()
-    now, lookback = ends[-1] + timedelta(seconds=1), timedelta(days=lookback_days)
-    # A few stray end times must not push every other job out of the look-back.
-    start = ends[int(0.99 * (len(ends) - 1))] - lookback
+    now, start = ends[-1] + timedelta(seconds=1), look_back_from(ends, lookback_days)
     recent = jobs.filter(pl.coalesce("end_time", "submitted") >= start)
     upcoming = (
         recent.drop_nulls(["app", "user_name", "edp"])
@@ -60,6 +59,12 @@ def forecast(jobs: pl.DataFrame, lookback_days: int) -> tuple[pl.DataFrame, pl.D
     return JOB_FORECASTS.conform(found.filter(~pl.col("upcoming"))), APP_FORECASTS.conform(
         estimates
     )
+
+
+def look_back_from(ends: pl.Series, days: int) -> datetime:
+    """`ends` are in order. A few stray ones must not push every other job out of the look-back."""
+    newest: datetime = ends[-1 - min(len(ends) // 100, _MOST_STRAYS) - (len(ends) > 1)]
+    return newest - timedelta(days=days)
 
 
 def _cuts(first: datetime, start: datetime, now: datetime) -> list[datetime]:

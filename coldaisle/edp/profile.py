@@ -9,7 +9,6 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr
 
 from .objective import Objective
 from .surfaces import KNOB_NAMES
@@ -78,6 +77,8 @@ def profile(prior: Prior, logs: np.ndarray, runs: np.ndarray, objective: Objecti
     lead = (
         cost[tried & objective.allowed(slow)].min(initial=cost[best] + 3 * spread[best]) - cost
     ) / spread
+    from scipy.special import ndtr
+
     gain = spread * (lead * ndtr(lead) + np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi))
     gain *= ~tried & objective.allowed(expected - (spread * ~tried)[:, None] / 2)
     # With nothing left to try, the runner-up is worth a repeat.

@@ -2,23 +2,14 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 
 from coldaisle.settings import Source
 
-_NOT_DATA = (
-    "*.md",
-    "*.tmp",
-    "*.part",
-    "*.swp",
-    "*~",
-    "*.crc",
-    "readme*",
-    "licen[cs]e*",
-    "_success",
-)
+_NOT_DATA = re.compile(r"(?s).*(\.(md|tmp|part|swp|crc)|~)$|readme|licen[cs]e|_success$")
 
 
 def base_folder(source: Source, site: Path) -> Path:
@@ -55,8 +46,8 @@ def _walk(folder: Path, skip: frozenset[Path]) -> Iterator[Path]:
     for path in folder.iterdir():
         if path.name.startswith(".") or path in skip:
             continue
-        if path.is_dir():
-            if path.resolve() not in skip:
-                yield from _walk(path, skip)
-        elif path.is_file() and not any(fnmatch(path.name.lower(), p) for p in _NOT_DATA):
-            yield path
+        if path.is_file():
+            if not _NOT_DATA.match(path.name.lower()):
+                yield path
+        elif path.is_dir() and path.resolve() not in skip:
+            yield from _walk(path, skip)

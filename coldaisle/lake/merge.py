@@ -39,8 +39,10 @@ def merge_jobs(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     attempt = ("job_id", "submit_time", "start_time")
     unfinished = pl.col("state").is_in(UNFINISHED).fill_null(pl.col("end_time").is_null())
     outdated = pl.col("unfinished") & ~pl.col("unfinished").all().over(attempt)
-    records = pl.concat(frames).with_columns(unfinished=unfinished, attempt=1)
-    repeated = pl.col("job_id").is_duplicated()
+    repeated = pl.col("repeated")
+    records = pl.concat(frames).with_columns(
+        unfinished=unfinished, attempt=1, repeated=pl.col("job_id").is_duplicated()
+    )
     # A record that lacks one of the two times belongs to the attempt that shares the other.
     rivals = (
         records.filter(repeated)
@@ -68,10 +70,12 @@ def merge_jobs(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     # A record of an array's waiting tasks is out of date once the first of them has its own.
     first_task = pl.col("job_id").str.replace(r"_\[(\d+).*", "_${1}")
     waiting = jobs.filter("unfinished", pl.col("job_id").str.contains("_[", literal=True))
-    stale = waiting.join(
-        jobs, left_on=[first_task, submit], right_on=["job_id", submit], how="semi"
-    )
-    return JOBS.conform(jobs.join(stale, JOBS.key, "anti")).sort(JOBS.key)
+    if len(waiting):
+        stale = waiting.join(
+            jobs, left_on=[first_task, submit], right_on=["job_id", submit], how="semi"
+        )
+        jobs = jobs.join(stale, JOBS.key, "anti")
+    return JOBS.conform(jobs).sort(JOBS.key)
 
 
 def first_known(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from coldaisle.tables import Table
+
 _STAMP, _ROWS, _NODES = "coldaisle.fingerprint", "coldaisle.rows", "coldaisle.nodes"
 _ROW_GROUP = 2**17
 
@@ -48,6 +50,20 @@ def write_batches(path: Path, batches: Iterable[pl.DataFrame], stamp: str) -> No
 
 def scan_file(path: Path) -> pl.LazyFrame:
     return pl.scan_parquet(path, glob=False, hive_partitioning=False)
+
+
+def scan_files(files: list[str], table: Table) -> pl.LazyFrame:
+    """The table's declared columns, whatever each file has."""
+    if not files:
+        return table.empty().lazy()
+    return pl.scan_parquet(
+        files,
+        schema=table.schema,
+        glob=False,
+        hive_partitioning=False,
+        missing_columns="insert",
+        extra_columns="ignore",
+    )
 
 
 def named_nodes(rows: pl.DataFrame) -> list[str]:

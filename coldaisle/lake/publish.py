@@ -21,7 +21,7 @@ from .discovery import excluded
 from .fingerprint import fingerprint
 from .manifest import Entry, Manifest, Part
 from .merge import merge_inventory, merge_jobs, merge_readings, merge_sweeps
-from .parquet import footer_of, scan_file
+from .parquet import footer_of, scan_file, scan_files
 from .store import Lake
 
 _VERSION = 1
@@ -53,9 +53,6 @@ class _Piece:
             rows = rows.with_columns(source=pl.lit(self.location) + pl.col("source"))
         if self.clock_offset:
             rows = rows.with_columns(pl.col("time") - self.clock_offset)
-        if self.renames and self.part.table == JOBS.name:
-            renamed = pl.col("nodes").list.eval(pl.element().replace(dict(self.renames)))
-            return rows.with_columns(renamed.list.unique(maintain_order=True))
         return (
             rows.with_columns(pl.col("node").replace(dict(self.renames))) if self.renames else rows
         )
@@ -128,10 +125,21 @@ def _publish_whole(lake: Lake, table: Table, pieces: list[_Piece], settings: Set
     stamp = fingerprint(_VERSION, list(table.schema), pieces, apps)
     if lake.fingerprint(table) == stamp:
         return 0
-    frames = map(table.conform, pl.collect_all(piece.scan(lake) for piece in pieces))
-    rows = _MERGES[table]([table.empty(), *frames])
+    rows = _MERGES[table]([table.empty(), *_frames(lake, table, pieces)])
     lake.write(table, with_apps(rows, apps) if apps else rows, stamp)
     return 1
+
+
+def _frames(lake: Lake, table: Table, pieces: list[_Piece]) -> list[pl.DataFrame]:
+    """Jobs come in a file a day for years, and one scan of many is far faster than many of one."""
+    if table is not JOBS:
+        return [*map(table.conform, pl.collect_all(piece.scan(lake) for piece in pieces))]
+    renames = dict(pair for piece in pieces for pair in piece.renames)
+    rows = scan_files([str(piece.part.path(lake)) for piece in pieces], table)
+    if renames:
+        renamed = pl.col("nodes").list.eval(pl.element().replace(renames))
+        rows = rows.with_columns(renamed.list.unique(maintain_order=True))
+    return [rows.collect()]
 
 
 def _publish_days(

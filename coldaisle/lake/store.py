@@ -18,7 +18,7 @@ from coldaisle.tables import NODE_STEPS, TABLES, Table
 from . import parquet
 from .atomic import locked, replacing, sync, write_text
 from .fingerprint import fingerprint
-from .parquet import footer_of, named_nodes, scan_file, version_of
+from .parquet import footer_of, named_nodes, scan_file, scan_files, version_of
 
 _T = TypeVar("_T")
 FORMAT_VERSION = 1
@@ -112,16 +112,7 @@ class Lake:
             files = self.files(table)
         else:
             files = [str(path) for day in days if (path := self.path(table, day)).exists()]
-        if not files:
-            return table.empty().lazy()
-        return pl.scan_parquet(
-            files,
-            schema=table.schema,
-            glob=False,
-            hive_partitioning=False,
-            missing_columns="insert",
-            extra_columns="ignore",
-        )
+        return scan_files(files, table)
 
     def read(self, table: Table, days: Iterable[date] | None = None) -> pl.DataFrame:
         return self.scan(table, days).collect()

@@ -99,7 +99,9 @@ def stuck_sensors(days: pl.DataFrame) -> pl.DataFrame:
 
 def slow_fans(days: pl.DataFrame) -> pl.DataFrame:
     """The other fans may keep such a node cool, so it need not be a hotspot."""
-    newest = days.drop_nulls("fan_ratio").sort("day").unique("node", keep="last")
+    newest = (
+        days.select("node", "day", "fan_ratio").drop_nulls().sort("day").unique("node", keep="last")
+    )
     rows = newest.filter(pl.col("fan_ratio") < _SLOW_FAN).select(subject="node", value="fan_ratio")
     message = pl.format(
         "Its slowest fan turns at {}% of its peers' speed. Check the fan, or map a sensor that has"

@@ -80,6 +80,8 @@ def look_back(days: pl.DataFrame, length: int) -> list[date]:
 def of_present_hardware(rows: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
     """Without the days, by the column `day`, from before a node was replaced."""
     began = nodes.select("node", began=pl.col("in_service_from").dt.date()).drop_nulls()
+    if began.is_empty():
+        return rows
     joined = rows.join(began, "node", "left", validate="m:1", maintain_order="left")
     return joined.filter((pl.col("day") >= pl.col("began")).fill_null(True)).drop("began")
 

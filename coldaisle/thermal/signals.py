@@ -23,11 +23,11 @@ _FLEET_ALPHA = 0.02
 
 def daily_scores(days: pl.DataFrame, first: date, margin_c: float) -> pl.DataFrame:
     """Rows of signal, node, day, value, weight and the `threshold` that holds from `first` on."""
+    days = days.sort("node", "day")
     scores = pl.concat(
         days.select("node", "peers", "day", signal=pl.lit(name), value=value, weight=weight)
         .drop_nulls()
         .filter(pl.col("weight") > 0)
-        .sort("node", "day")
         for name, (value, weight) in _SIGNALS.items()
     )
     # Levels are compared, and must not hang on the order in which floats were summed.

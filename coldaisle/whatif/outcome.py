@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtr
 
 from coldaisle.placement.fleet import at_load
 from coldaisle.workload.timeline import Timeline
@@ -131,6 +130,8 @@ def hot_hours(
     Counting only the steps that the model puts past the limit would flatter a policy that fills
     nodes to just below it.
     """
+    from scipy.special import ndtr
+
     error_c = np.maximum(error_c, 0.1)
     step, host = np.nonzero(cpu_c > limit_c - 4 * error_c)
     excess, cell = (cpu_c[step, host] - limit_c) / error_c[host], host * _BLOCKS + blocks[step]

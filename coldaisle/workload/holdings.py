@@ -11,7 +11,9 @@ from coldaisle.tables import TIME, UNFINISHED
 _LEAST_USE = 0.05
 
 
-def holdings_by_day(jobs: pl.DataFrame, days: Sequence[date]) -> dict[date, pl.DataFrame]:
+def holdings_by_day(
+    jobs: pl.DataFrame | pl.LazyFrame, days: Sequence[date]
+) -> dict[date, pl.DataFrame]:
     """For each of the sorted `days` within the accounting's span, its jobs clipped to the day.
 
     A running job holds its nodes for its elapsed time, else to its limit, else without end.
@@ -19,21 +21,28 @@ def holdings_by_day(jobs: pl.DataFrame, days: Sequence[date]) -> dict[date, pl.D
     start, end, day = pl.col("start"), pl.col("end"), pl.col("day")
     held_s = pl.coalesce("elapsed_s", "time_limit_s", 1e9).clip(0, 1e9)
     use = pl.col("cpu_s") / (pl.col("elapsed_s") * pl.col("cpus"))
-    spans = jobs.filter(
-        pl.col("start_time").is_not_null(),
-        pl.col("end_time").is_not_null() | pl.col("state").is_in(UNFINISHED).fill_null(True),
-        pl.col("nodes").list.len() > 0,
-    ).select(
-        "job_id",
-        "attempt",
-        "nodes",
-        cores_held=pl.when(pl.col("cpus") > 0).then(pl.col("cpus") / pl.col("nodes").list.len()),
-        gpus_held=pl.col("gpus") / pl.col("nodes").list.len(),
-        use=use.fill_nan(None).clip(_LEAST_USE, 1).fill_null(1),
-        start="start_time",
-        end=pl.coalesce(
-            "end_time", pl.col("start_time") + pl.duration(seconds=held_s.cast(pl.Int64))
-        ),
+    spans = (
+        jobs.lazy()
+        .filter(
+            pl.col("start_time").is_not_null(),
+            pl.col("end_time").is_not_null() | pl.col("state").is_in(UNFINISHED).fill_null(True),
+            pl.col("nodes").list.len() > 0,
+        )
+        .select(
+            "job_id",
+            "attempt",
+            "nodes",
+            cores_held=pl.when(pl.col("cpus") > 0).then(
+                pl.col("cpus") / pl.col("nodes").list.len()
+            ),
+            gpus_held=pl.col("gpus") / pl.col("nodes").list.len(),
+            use=use.fill_nan(None).clip(_LEAST_USE, 1).fill_null(1),
+            start="start_time",
+            end=pl.coalesce(
+                "end_time", pl.col("start_time") + pl.duration(seconds=held_s.cast(pl.Int64))
+            ),
+        )
+        .collect()
     )
     if spans.is_empty() or not days:
         return {}

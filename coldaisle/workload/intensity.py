@@ -8,31 +8,41 @@ from coldaisle.tables.sums import total, weighted_mean
 
 # In a profile a GPU weighs as much as this many cores, as it about does in power.
 _CORES_PER_GPU = 32
+# What `profiles` reads of `jobs`.
+PROFILED = ("user_name", "app", "state", "start_time", "end_time", "elapsed_s", "cpus", "gpus")
 
 
 def job_profiles(
     jobs: pl.DataFrame, job_days: pl.DataFrame, nodes: pl.DataFrame, settings: Workload
 ) -> pl.DataFrame:
-    """A node's sensors cannot tell its jobs apart, so on shared nodes accounting comes first."""
+    """A row for each job, in order.
+
+    A node's sensors cannot tell its jobs apart, so on shared nodes accounting comes first.
+    """
     covered = pl.col("covered_s")
-    seen = job_days.group_by(JOBS.key).agg(
-        alone=pl.col("alone_s").sum() >= 0.9 * covered.sum(),
-        busy=(pl.col("cpu_busy_s").sum() / pl.col("cpu_known_s").sum()).fill_nan(None),
-        cpu_use=pl.col("cpu_use").mean(),
-        mem_use=pl.col("mem_use").mean(),
-        gpus_busy=pl.when(pl.count("gpu_busy_s") > 0).then(
-            pl.sum("gpu_busy_s") > 0.1 * covered.sum()
-        ),
+    seen = (
+        job_days.lazy()
+        .group_by(JOBS.key)
+        .agg(
+            alone=pl.col("alone_s").sum() >= 0.9 * covered.sum(),
+            busy=(pl.col("cpu_busy_s").sum() / pl.col("cpu_known_s").sum()).fill_nan(None),
+            cpu_use=pl.col("cpu_use").mean(),
+            mem_use=pl.col("mem_use").mean(),
+            gpus_busy=pl.when(pl.count("gpu_busy_s") > 0).then(
+                pl.sum("gpu_busy_s") > 0.1 * covered.sum()
+            ),
+        )
     )
     sizes = nodes.select(
         "node",
         has_gpus=pl.col("gpus") > 0,
         gb_per_core=pl.when(pl.col("cores") > 0).then(pl.col("memory_gb") / pl.col("cores")),
     )
-    jobs = (
-        jobs.with_columns(node=pl.col("nodes").list.first())
-        .join(sizes, "node", "left", validate="m:1")
-        .join(seen, JOBS.key, "left", validate="1:1")
+    known = (
+        jobs.lazy()
+        .with_columns(node=pl.col("nodes").list.first())
+        .join(sizes.lazy(), "node", "left", maintain_order="left")
+        .join(seen, JOBS.key, "left", maintain_order="left")
     )
     efficiency = pl.col("cpu_s") / (pl.col("elapsed_s") * pl.col("cpus"))
     by_accounting = pl.when(efficiency.is_finite()).then(efficiency >= settings.cpu_efficiency)
@@ -62,7 +72,7 @@ def job_profiles(
     uses = (pl.coalesce(pl.when(efficiency.is_finite()).then(efficiency), "cpu_use"), mem_use)
     cpu_use, mem_use = (pl.when(use.is_finite()).then(use) for use in uses)
     return JOB_PROFILES.conform(
-        jobs.with_columns(intensity=intensity, cpu_use=cpu_use, mem_use=mem_use)
+        known.select(*JOBS.key, intensity=intensity, cpu_use=cpu_use, mem_use=mem_use).collect()
     )
 
 

@@ -15,8 +15,10 @@ _BALANCED = (2 / 3, 3 / 2)
 
 
 def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
-    sums = job_days.group_by(JOBS.key).agg(
-        pl.col("energy_j", "covered_s", "whole_s").sum(), total(pl.col("gpu_energy_j"))
+    sums = (
+        job_days.lazy()
+        .group_by(JOBS.key)
+        .agg(pl.col("energy_j", "covered_s", "whole_s").sum(), total(pl.col("gpu_energy_j")))
     )
     covered = pl.col("covered_s").fill_null(0)
     wall = pl.coalesce(
@@ -32,9 +34,14 @@ def job_energy(jobs: pl.DataFrame, job_days: pl.DataFrame, nodes: pl.DataFrame) 
         .otherwise(pl.lit("apportioned"))
     )
     energy = (
-        jobs.drop_nulls("start_time")
-        .join(sums, JOBS.key, "left", validate="1:1")
+        jobs.lazy()
+        .select(
+            *JOBS.key, "start_time", "end_time", "elapsed_s", "nodes", "cpus", "reported_energy_j"
+        )
+        .drop_nulls("start_time")
+        .join(sums, JOBS.key, "left", maintain_order="left")
         .with_columns(pl.when(covered > 0).then("energy_j"), coverage=coverage, method=method)
+        .collect()
         .pipe(_with_reported, nodes)
         .with_columns(edp_js=pl.when(complete).then(pl.col("energy_j") * pl.col("elapsed_s")))
     )
@@ -73,6 +80,13 @@ def _with_reported(jobs: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
     return jobs.update(figures, JOBS.key, include_nulls=True)
 
 
+def steady_shares(job_days: pl.LazyFrame) -> pl.DataFrame:
+    """The part of `job_days` by which nodes can be compared: long stays on whole nodes."""
+    whole = pl.col("whole_s")
+    steady = job_days.filter(whole >= _STEADY_S, whole >= 0.95 * pl.col("covered_s"))
+    return steady.select(*JOBS.key, "node", "day", "energy_j", "covered_s", "whole_s").collect()
+
+
 def power_factors(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
     ratios = (
         _beside_job_mates(job_days, nodes)
@@ -98,9 +112,8 @@ def job_mate_days(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
 def _beside_job_mates(job_days: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
     """The nodes of one job do the same work, so their power differs by the nodes alone."""
     same_work = (*JOBS.key, "node_type", "day")
-    whole = pl.col("whole_s")
     return (
-        job_days.filter(whole >= _STEADY_S, whole >= 0.95 * pl.col("covered_s"))
+        steady_shares(job_days.lazy())
         .join(nodes.select("node", "node_type"), "node", "left", validate="m:1")
         .with_columns(watts=pl.col("energy_j") / pl.col("covered_s"))
         .filter(pl.col("watts") > 0)

@@ -53,12 +53,12 @@ def spent(view: View, start: datetime, end: datetime) -> Spent:
     lake, days = view.lake, days_between(start, end)
     whole = [day for day in days if start <= midnight(day) <= end - _DAY]
     jobs, shares, ledger = (
-        lake.read(JOBS),
+        lake.scan(JOBS).filter((pl.col("end_time") > start).fill_null(True)).collect(),
         [lake.read(JOB_DAYS, whole)],
         [lake.read(ENERGY_LEDGER, whole)],
     )
     edges = sorted(set(days) - set(whole))
-    holdings = holdings_by_day(jobs, edges)
+    holdings = holdings_by_day(lake.scan(JOBS), edges) if edges else {}
     for day in edges:
         steps = lake.read(NODE_STEPS, [day]).filter(pl.col("time").is_between(start, end, "left"))
         parts = split_energy(
