@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,17 +33,26 @@ def batch_cluster(settings: Workers, folder: Path) -> Iterator[Any]:
         )
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700)
+    cluster = None
     try:
-        with _cluster(settings, folder) as cluster:
-            cluster.scale(jobs=settings.jobs)
-            cluster.sync(_submitted, cluster)
-            cluster.adapt(minimum_jobs=settings.jobs, maximum_jobs=settings.jobs)
-            yield cluster
-    except (RuntimeError, FileNotFoundError) as error:
+        cluster = _cluster(settings, folder)
+        # `scale` would submit them in the background, and only log a refusal.
+        for _ in range(settings.jobs):
+            cluster.worker_spec.update(cluster.new_worker_spec())
+        cluster.sync(_submitted, cluster)
+    except (RuntimeError, OSError, ValueError) as error:
         raise ColdaisleError(
             f"Dask's workers could not be submitted to {settings.dask}. Check the settings under"
             f" [workers].\n{str(error).strip()}"
         ) from None
+    else:
+        cluster.adapt(minimum_jobs=settings.jobs, maximum_jobs=settings.jobs)
+        yield cluster
+    finally:
+        # Dask asserts at the very end that each job is closed, which a refused one is not.
+        with suppress(AssertionError):
+            if cluster is not None:
+                cluster.close()
 
 
 def _cluster(settings: Workers, folder: Path) -> Any:

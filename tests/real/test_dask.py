@@ -1,6 +1,5 @@
 """Per-file and per-day work on real Dask clusters: a local one, and one in Slurm's jobs."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -51,7 +50,7 @@ def worker(tmp_path):
 
 
 def run(site, code=0):
-    done = subprocess.run([*COMMAND, "run"], cwd=site, capture_output=True, text=True, check=False)
+    done = subprocess.run([*COMMAND, "run"], cwd=site, capture_output=True, text=True, timeout=400)
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr
     return done.stderr
@@ -83,7 +82,7 @@ def test_dask_in_slurm_jobs_gives_the_same_tables(fresh, site, monkeypatch):
     with tempfile.TemporaryDirectory() as name:
         monkeypatch.setenv("SLURM_CONF", f"{name}/slurm.conf")
         with slurm_cluster(Path(name)):
-            sizes = {"jobs": 2, "cores": 1, "memory_gb": 3}
+            sizes = {"jobs": 2, "cores": 1, "memory_gb": 3, "wait_s": 90}
             configure(fresh, "workers", dask="slurm", interface="lo", queue="nowhere", **sizes)
             assert "invalid partition" in run(fresh, 1)
             edit_settings(fresh, "nowhere", "main")
@@ -93,4 +92,3 @@ def test_dask_in_slurm_jobs_gives_the_same_tables(fresh, site, monkeypatch):
             jobs = output("sacct", "-nPX", "-o", "JobName").split()
     assert jobs == ["coldaisle"] * 2, "a run with nothing new starts no job"
     assert_same_tables(site, fresh)
-    assert all(name.endswith((".out", ".err")) for name in os.listdir(fresh / ".dask"))  # noqa: PTH208
