@@ -36,7 +36,7 @@ from coldaisle.tables import (
 from .incremental import Result
 from .run import Run
 
-_VERSION = 1
+_VERSION = 2
 _EXPORTED = (PLACEMENT, NODE_PLACEMENT, USER_PROFILES, APP_PROFILES)
 _FITTED = [TABLES[name] for name in Fitted._fields]
 # The ledger is among them so that its check guards the exports too.

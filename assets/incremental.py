@@ -3,7 +3,7 @@
 Changed input decides what is stale, not the calendar, so these are not Dagster partitions.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -70,9 +70,14 @@ def daily_asset(
 
 
 def update_days(
-    run: Run, name: str, tables: Sequence[Table], version: int, days: Mapping[date, DayWork]
+    run: Run,
+    name: str,
+    tables: Sequence[Table],
+    version: int,
+    days: Mapping[date, DayWork],
+    keep: Collection[date] = (),
 ) -> int:
-    """Write the stale days and count them. Days that are not among `days` are removed."""
+    """Write the stale days and count them. Days in neither `days` nor `keep` are removed."""
     made = _made_by(tables, version)
     stamps = {day: fingerprint(made, work.inputs) for day, work in days.items()}
     stale = [
@@ -83,7 +88,7 @@ def update_days(
     for done, _ in enumerate(run.executor.map(partial(_write_day, run.lake, tables), stale), 1):
         run.progress(name, done, len(stale))
     for table in tables:
-        run.lake.keep_only(table, days)
+        run.lake.keep_only(table, [*days, *keep])
     return len(stale)
 
 

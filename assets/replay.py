@@ -42,7 +42,7 @@ def load_models(lake: Lake, settings: Settings) -> Frames:
     *(TABLES[name] for name in Study._fields),
     reads=[*thermal.READS, NODE_THERMAL, JOBS, JOB_PROFILES, JOB_ENERGY, EDP_ESTIMATES],
     sections=["thermal", "limits", "workload", "edp", "placement", "whatif"],
-    version=1,
+    version=2,
     group="placement",
 )
 def replay(lake: Lake, settings: Settings) -> Frames:

@@ -25,19 +25,19 @@ _DAY = timedelta(days=1)
 def _update(run: Run) -> int:
     """One step does both, so that no selection of assets can expire a day before its steps."""
     lake, expired = run.lake, Manifest.load(run.lake).expired
-    expiry.refuse_lost_steps(lake, (day for day in expired if not run.redo(day)))
-    stamps = expired | {day: lake.fingerprint(TELEMETRY, day) for day in lake.days(TELEMETRY)}
+    closed = {day for day in expired if not run.redo(day)}
+    expiry.refuse_lost_steps(lake, closed)
+    stamps = {day: lake.fingerprint(TELEMETRY, day) for day in lake.days(TELEMETRY)} | expired
     days = {}
-    for day in stamps:
-        near = (day - _DAY, day, day + _DAY)
-        compute = (
-            partial(_filled_in, lake, day, run.settings.names)
-            if expired.keys() & near
-            else partial(_steps, lake, day)
-        )
-        days[day] = DayWork([stamps.get(other) for other in near], compute)
-    written = update_days(run, NODE_STEPS.name, [NODE_STEPS], _VERSION, days)
-    if (first := _first_day_kept(run)) and expiry.expire(lake, run.settings, first):
+    for day in sorted(stamps.keys() - closed):
+        if day in expired:
+            compute = partial(_reopened, lake, day, run.settings.names)
+        else:
+            compute = partial(_after_expired if day - _DAY in expired else _steps, lake, day)
+        days[day] = DayWork([stamps.get(day + n * _DAY) for n in (-1, 0, 1)], compute)
+    written = update_days(run, NODE_STEPS.name, [NODE_STEPS], _VERSION, days, closed)
+    if (first := _first_day_kept(run)) and (rows := expiry.expire(lake, run.settings, first)):
+        run.progress(f"deleting {rows:,} rows of telemetry from before {first}", 0, 0)
         publish(lake, run.settings, [TELEMETRY], run.executor)
     return written
 
@@ -51,10 +51,14 @@ def _steps(lake: Lake, day: date, step_s: int | None = None) -> Frames:
     return [steps.steps_of_day(telemetry, day, sorted(own.nodes), own.rows, step_s)]
 
 
-def _filled_in(lake: Lake, day: date, names: Names) -> Frames:
+def _after_expired(lake: Lake, day: date) -> Frames:
+    return [expiry.with_kept_start(_steps(lake, day)[0], expiry.kept_steps(lake, day))]
+
+
+def _reopened(lake: Lake, day: date, names: Names) -> Frames:
     kept = expiry.kept_steps(lake, day)
     [fresh] = _steps(lake, day, next(iter(kept["step_s"]), None))
-    return [expiry.filled_in(kept, fresh, names)]
+    return [expiry.reopened(expiry.with_kept_start(fresh, kept), kept, names)]
 
 
 def _first_day_kept(run: Run) -> date | None:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import polars as pl
 
@@ -25,7 +26,9 @@ def tell_hotspots(folder: Folder) -> None:
         return
     with locked(folder.announced / "lock", lambda: None):
         record = folder.announced / "hotspots.json"
-        told = json.loads(record.read_bytes()) if record.exists() else []
+        told = []
+        with suppress(FileNotFoundError, ValueError, TypeError):  # Better twice than never.
+            told = [str(node) for node in json.loads(record.read_bytes())]
         hot = folder.lake.read(HOTSPOTS).filter(pl.col("acknowledged_until").is_null())
         new = hot.filter(~pl.col("node").is_in(told)).sort("excess_c", descending=True)
         lines = [

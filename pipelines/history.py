@@ -75,6 +75,8 @@ def _error(event: dg.DagsterEvent) -> object:
 def _explained(event: dg.DagsterEvent) -> str:
     """The message alone for what the user can mend; the traceback for a fault of ours."""
     error = getattr(event.event_specific_data, "error")  # noqa: B009
+    if error.cls_name == "DagsterExecutionInterruptedError":
+        return "The run was stopped by a signal. The next goes on from there."
     if error.cause and error.cls_name.startswith("Dagster"):
         error = error.cause
     mendable = {

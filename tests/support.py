@@ -109,8 +109,10 @@ def rows_of(table, *rows, **columns):
 
 
 def assert_same_tables(left, right, but=()):
+    lakes = [Folder.open(site).lake for site in (left, right)]
     for name, table in TABLES.items():
-        if name in but:
+        a, b = ([Path(file).read_bytes() for file in lake.files(table)] for lake in lakes)
+        if a == b or name in but:
             continue
         a, b = (open_site(site).table(name).sort(table.key) for site in (left, right))
         assert_frame_equal(a, b, rel_tol=1e-9, abs_tol=1e-9, check_column_order=False)

@@ -69,21 +69,64 @@ def test_night_by_night_it_gives_the_steps_of_a_site_that_keeps_all(log, tmp_pat
     assert_same_tables(tmp_path / "whole", tmp_path, but=["telemetry"])
 
 
-def test_a_rotated_copy_counts_nothing_twice_and_late_rows_are_added(log, tmp_path):
+def test_rotation_changes_nothing_and_late_rows_wait_to_be_asked_for(log, tmp_path):
+    late = "SELECT subject, message FROM findings WHERE kind = 'late_rows'"
+    before = step_files(tmp_path)
     log.with_suffix(".1.gz").write_bytes(gzip.compress(log.read_bytes()))
-    log.write_text(HEADER + readings(1, node="n2") + readings(20, month="2025-02"))
-    update(tmp_path)
+    log.write_text(HEADER + readings(1, node="n2") + readings(1, node="n3"))
+    [(subject, message)] = update(tmp_path).sql(late).rows()
+    assert (subject, step_files(tmp_path)["day=2025-03-01"]) == (str(log), before["day=2025-03-01"])
+    assert "--from 2025-03-01 --to 2025-03-01" in message
+
+    log.with_name("older.csv").write_text(HEADER + readings(20, month="2025-02"))
+    coldaisle("run", "--site", tmp_path, "--from", "2025-03-01", "--to", "2025-03-02")
     build(tmp_path / "whole", log.parent)
     assert days_of(tmp_path, "telemetry") == [3, 4]
     assert_same_tables(tmp_path / "whole", tmp_path, but=["telemetry"])
 
 
-def test_a_new_name_does_not_double_a_day_next_to_an_expired_one(log, tmp_path):
-    energy = "SELECT day, sum(energy_j) FROM node_steps GROUP BY day ORDER BY day"
-    before = open_site(tmp_path).sql(energy)
-    configure(tmp_path, "names", match=True)
-    edit_settings(tmp_path, "match = true", 'aliases = { n1 = "sky1" }')
-    assert_frame_equal(update(tmp_path).sql(energy), before)
+def test_a_redo_takes_corrections_and_keeps_what_the_sources_lost(log, tmp_path):
+    watts = "SELECT power_w FROM node_steps WHERE day = '2025-03-01' ORDER BY time LIMIT 7"
+    log.write_text(HEADER + "".join(f"2025-03-01T0{h}:20:00Z,n1,500\n" for h in range(5)))
+    assert update(tmp_path).sql(watts)["power_w"].to_list() == list(range(101, 108))
+    coldaisle("run", "--site", tmp_path, "--from", "2025-03-01", "--to", "2025-03-01")
+    assert open_site(tmp_path).sql(watts)["power_w"].to_list() == [500] * 5 + [106, 107]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("# aliases = {}", 'aliases = { n1 = "sky1" }'),
+        ("# clock_offset_s = 0", "clock_offset_s = 25200"),
+        ("# clock_offset_s = 0", "clock_offset_s = -25200"),
+    ],
+)
+def test_a_setting_counts_nothing_twice_and_can_be_undone(old, new, log, tmp_path):
+    energy = "SELECT sum(energy_j) FROM node_steps"
+    steps, before = open_site(tmp_path).table("node_steps"), open_site(tmp_path).sql(energy).item()
+    edit_settings(tmp_path, old, new)
+    assert update(tmp_path).sql(energy).item() <= 1.001 * before
+    edit_settings(tmp_path, new, old)
+    after = update(tmp_path).table("node_steps")
+    assert_frame_equal(after.drop("covered_s", "energy_j"), steps.drop("covered_s", "energy_j"))
+    assert after["energy_j"].sum() == pytest.approx(before, rel=0.005)
+
+
+def test_the_day_after_an_expired_one_still_grows(log, tmp_path):
+    edit_settings(tmp_path, "keep_raw_days = 2", "keep_raw_days = 1")
+    lines = readings(5).splitlines(keepends=True)
+    for half in (lines[:12], lines[12:]):
+        log.write_text(log.read_text() + "".join(half))
+        update(tmp_path)
+    build(tmp_path / "whole", log)
+    assert_same_tables(tmp_path / "whole", tmp_path, but=["telemetry"])
+
+
+def test_a_lake_that_lost_its_manifest_and_parts_keeps_its_steps(log, tmp_path):
+    shutil.rmtree(tmp_path / "lake" / "_parts")
+    (tmp_path / "lake" / "_manifest.json").unlink()
+    with pytest.raises(ColdaisleError, match="missing or damaged"):
+        update(tmp_path)
 
 
 def test_stray_times_expire_nothing(log, tmp_path):

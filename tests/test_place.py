@@ -174,3 +174,11 @@ def test_place_agrees_with_the_placement_table(site):
 @given(st.sets(st.from_regex(r"(n|r1-|gpu)?[0-9]{1,3}|[ab]", fullmatch=True)))
 def test_a_folded_host_list_expands_to_its_hosts(hosts):
     assert sorted(expand(fold(hosts))) == sorted(hosts)
+
+
+def test_a_heavy_job_gets_a_hotspot_only_when_nothing_else_is_free(tmp_path):
+    guide = guide_of([68, 55], hotspot=[1, 0])
+    hot, sound = guide.fleet.node.tolist()
+    site = site_of(tmp_path, guide)
+    assert place(site, user="newcomer", cpus=2).nodes == [sound]
+    assert place(site, user="newcomer", cpus=2, free=[hot]).nodes == [hot]

@@ -66,6 +66,8 @@ def test_a_hotspot_is_told_once_and_again_if_the_hook_failed(tmp_path, capsys):
     assert "hook" in capsys.readouterr().err
     (tmp_path / "down").unlink()
     assert (night("c"), night(), night("c")) == (["c"], [], ["c"])
+    (folder.announced / "hotspots.json").write_text("")
+    assert night("c") == ["c"]
     assert night("d", acknowledged_until=datetime.now(UTC)) == []
 
 

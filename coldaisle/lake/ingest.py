@@ -19,7 +19,7 @@ from coldaisle.readers.reading import Problem, Reading
 from coldaisle.settings import Parsing, Settings, Source
 
 from .discovery import base_folder, source_files
-from .expiry import without_expired
+from .expiry import ClosedDays
 from .fingerprint import fingerprint
 from .manifest import Entry, Manifest
 from .parts import write_parts
@@ -97,7 +97,7 @@ def ingest(
         if all(part.path(lake).exists() for part in entry.parts)
         and not any(day and redo(day) for day in (*entry.expired, *(p.day for p in entry.parts)))
     }
-    known = _Known(current, set(usable), settings)
+    known, closed = _Known(current, set(usable), settings), ClosedDays.of(manifest, settings, redo)
     by_content = {(e.content, e.parsing): e for e in usable.values() if not e.used_path}
     by_size: dict[int, _Twins] = defaultdict(dict)
     for content, entry in by_content.items():
@@ -129,8 +129,7 @@ def ingest(
             manifest.problems.append(result)
         else:
             entry, grew = result
-            if grew and not entry.expired:
-                entry = without_expired(entry, current[entry.source, entry.path], redo)
+            entry = closed.left_out_of(entry)
             add_version(lake, versions[entry.source, entry.path], entry, grew=grew)
             new.append(entry)
         if time.monotonic() - saved > _SAVE_EVERY_S:
@@ -188,7 +187,7 @@ def _pull(
             page.final
             and known.is_fresh(item)
             and not again
-            and not (item.previous and item.previous.problems)
+            and not (item.previous and any(p.kind != "late_rows" for p in item.previous.problems))
         ):
             continue
         progress(f"pulling {source.name}", done, len(listed))

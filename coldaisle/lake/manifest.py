@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from coldaisle.errors import ColdaisleError
 from coldaisle.readers.reading import Problem
+from coldaisle.tables import NODE_STEPS
 
 from .atomic import replacing, sync
 from .store import Lake
@@ -41,7 +42,7 @@ class Entry(BaseModel, frozen=True):
     """One version of one file or live page. `path` is relative to its source, which may be moved.
 
     An entry stops being `current` when other content takes its path. `expired` counts, by day,
-    its rows of telemetry that have been deleted.
+    its rows of telemetry that have been deleted; 0 stands for rows that came too late.
     """
 
     source: str
@@ -60,8 +61,8 @@ class Entry(BaseModel, frozen=True):
 class Manifest(BaseModel):
     """`entries` are in the order read. `problems` are those of sources and unopened files.
 
-    `expired` has the last fingerprint of each day of telemetry that was deleted. With it, the day's
-    steps stay as fresh as they were.
+    `expired` has the last fingerprint of each day of telemetry that was deleted, so that the next
+    day's steps stay as fresh as they were.
     """
 
     entries: list[Entry] = []
@@ -74,7 +75,7 @@ class Manifest(BaseModel):
         try:
             return cls.model_validate_json(path.read_bytes())
         except FileNotFoundError:
-            if not (lake.root / "_parts").exists():
+            if not (lake.root / "_parts").exists() and not lake.days(NODE_STEPS):
                 return cls()
         except ValidationError:
             pass

@@ -7,6 +7,8 @@ from .fleet import Fleet, at_load
 # Each cost is in units of a wholly free node left unused beside the job.
 _RISK, _OVERSHOOT_PER_C, _SCARCITY, _POWER, _SCORE_PER_C, _WRONG_KIND = 10, 0.1, 2, 2, 0.02, 20
 _PER_RACK_MATE = 2
+# A hotspot has a fault, which its model may not yet show in full, so heavy jobs come to it last.
+_HOTSPOT, _HEAVY_LOAD = 3, 0.7
 # The risk of running hot rises from 0 to 1 between this far below the redline and as far above.
 # That covers the errors of the heat model and of the expected load together.
 _DOUBT_C = 9.0
@@ -23,6 +25,7 @@ class Chooser:
         lean = _SCORE_PER_C * fleet.score_c
         fixed = _SCARCITY * spare - lean / 2
         self._fixed = {True: fixed, False: fixed + _WRONG_KIND * (fleet.gpus > 0)}
+        self._hotspots = _HOTSPOT * fleet.hotspot
         self._per_load = _POWER * (fleet.power_factor - 1) + lean
 
     def costs(
@@ -45,6 +48,8 @@ class Chooser:
         costs *= _RISK / (2 * _DOUBT_C)
         costs += _OVERSHOOT_PER_C * (after_c.clip(self.limit_c, np.inf) - self.limit_c)
         costs += left + self._fixed[gpus][hosts] + load * self._per_load[hosts]
+        if load >= _HEAVY_LOAD:
+            costs += self._hotspots[hosts]
         return costs
 
     def temperature(self, hosts: np.ndarray, load: np.ndarray) -> np.ndarray:

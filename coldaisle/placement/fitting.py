@@ -59,7 +59,9 @@ def make_guide(tables: Fitted, settings: Settings) -> Guide:
 
 
 def _fleet(tables: Fitted) -> Fleet:
-    ranked = tables.node_placement.filter(intensity="cpu").select("node", "score_c")
+    ranked = tables.node_placement.filter(intensity="cpu").select(
+        "node", "score_c", hotspot=pl.col("node_class") == "hotspot"
+    )
     nodes = (
         tables.nodes.join(ranked, "node", validate="1:1")
         .join(tables.node_thermal.select("node", "peers", "power_factor"), "node", "left")
@@ -73,7 +75,7 @@ def _fleet(tables: Fitted) -> Fleet:
     )
     text = nodes.select(pl.col("node", "node_type", "rack").fill_null(""))
     numbers = nodes.select(
-        pl.col("cores", "gpus", "memory_gb", "gpu_idle_w", "score_c").fill_null(0),
+        pl.col("cores", "gpus", "memory_gb", "gpu_idle_w", "score_c", "hotspot").fill_null(0),
         pl.col("idle_w", "work_w", "exponent", "power_factor"),
     ).cast(pl.Float64)
     arrays = {column.name: np.array(column.to_list(), str) for column in text}

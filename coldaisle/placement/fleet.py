@@ -38,6 +38,7 @@ class Fleet:
     gpu_idle_w: np.ndarray
     power_factor: np.ndarray
     score_c: np.ndarray
+    hotspot: np.ndarray
     cpu_c: np.ndarray
     exhaust_c: np.ndarray
     inlet_c: np.ndarray

@@ -54,7 +54,7 @@ def utility_per_energy(choices: Choices) -> np.ndarray:
 def weighted(gain: Heuristic, choices: Choices) -> np.ndarray:
     """The gain against the energy, each as a share of the largest on offer."""
     good, bad = (
-        values / max(values.max(where=choices.allowed, initial=0), 1e-300)
+        values / max(values.max(where=choices.allowed, initial=0), 1e-100)
         for values in (gain(choices), choices.energy_j)
     )
     return np.asarray((1 - choices.energy_weight) * good - choices.energy_weight * bad)

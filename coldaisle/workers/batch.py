@@ -31,6 +31,8 @@ def batch_cluster(settings: Workers, folder: Path) -> Iterator[Any]:
             f"dask-jobqueue cannot put {folder} into a job script. Move the site to a path"
             " without spaces or quotes."
         )
+    if not shutil.which(program := _SYSTEMS[settings.dask][0].job_cls.submit_command):
+        raise UsageError(f"`{program}` is not on PATH. Add it, or change `dask` under [workers].")
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700)
     cluster = None

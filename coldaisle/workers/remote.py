@@ -3,14 +3,15 @@
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
-from contextlib import ExitStack
+from concurrent.futures import CancelledError, Executor
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, wait
+from distributed.client import ClosedClientError
 
 from coldaisle.errors import ColdaisleError
 from coldaisle.lake.atomic import write_text
@@ -34,7 +35,10 @@ class DaskExecutor(Executor):
 
     def map(self, fn: Callable[..., _T], *iterables: Iterable[Any], **_: Any) -> Iterator[_T]:
         tasks = [partial(fn, *arguments) for arguments in zip(*iterables, strict=True)]
-        futures = self._client.map(_perform, tasks, token=self._token, pure=False) if tasks else []
+        if not tasks:
+            return iter(())
+        with self._connected():
+            futures = self._client.map(_perform, tasks, token=self._token, pure=False)
         return map(self._result, futures)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -47,31 +51,42 @@ class DaskExecutor(Executor):
         target: Any = self._settings.dask
         if target in BATCH_SYSTEMS:
             target = self._opened.enter_context(batch_cluster(self._settings, self._folder.dask))
-        try:
-            return self._opened.enter_context(Client(target, set_as_default=False))
-        except (OSError, TypeError) as error:
-            raise ColdaisleError(
-                f"Dask's scheduler at {target} cannot be reached: {error}. Start it, {_ALONE}."
-            ) from None
+        return self._opened.enter_context(Client(target))
 
     def _result(self, future: Any) -> Any:
         staffed = time.monotonic()
-        while time.monotonic() - staffed < self._settings.wait_s:
-            try:
-                return future.result(_POLL_S)
-            except KilledWorker:
-                raise ColdaisleError(
-                    f"One task ended several of Dask's workers. Give them more memory, {_ALONE}."
-                ) from None
-            except TimeoutError:
-                if future.status == "error":
-                    raise
-                if self._client.nthreads():
+        with self._connected():
+            while not future.done() and time.monotonic() - staffed < self._settings.wait_s:
+                with suppress(TimeoutError):
+                    wait(future, _POLL_S)
+                if future.done() or self._client.nthreads():
                     staffed = time.monotonic()
-        raise ColdaisleError(
-            f"Dask had no worker for {self._settings.wait_s:g} s. Look at the queue and at the"
-            f" jobs' logs in {self._folder.dask}, raise `wait_s`, {_ALONE}."
-        )
+            if not future.done():
+                raise ColdaisleError(self._unstaffed())
+            if future.status != "error":
+                return future.result()
+            error = future.exception()
+        if isinstance(error, KilledWorker):
+            raise ColdaisleError(
+                f"One task ended several of Dask's workers. Give them more memory, {_ALONE}."
+            )
+        raise error.with_traceback(future.traceback())
+
+    def _unstaffed(self) -> str:
+        batch = self._settings.dask in BATCH_SYSTEMS
+        mend = f"Look at the queue and the logs in {self._folder.dask}" if batch else "Start some"
+        return f"Dask had no worker for {self._settings.wait_s:g} s. {mend}, {_ALONE}."
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        """Dask has many ways to say that its scheduler is gone."""
+        try:
+            yield
+        except (OSError, RuntimeError, CancelledError, ClosedClientError) as error:
+            raise ColdaisleError(
+                f"Dask's scheduler ({self._settings.dask}) cannot be reached: {error}."
+                f" Start it and run again, {_ALONE}."
+            ) from None
 
 
 def _perform(task: Callable[[], _T], token: Path) -> _T:

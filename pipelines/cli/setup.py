@@ -69,13 +69,11 @@ def init(
         sources.append(_prometheus_source(_name("prometheus", sources), prometheus, first_day))
     if slurm:
         sources.append(Source(name=_name("slurm", sources), slurm=True, since=first_day))
-    named_after_data = len(sources) == 1 and paths and paths[0].is_dir()
-    name = sources[0].name if named_after_data else folder.resolve().name
     _create(
         folder,
         Settings(
             format_version=FORMAT_VERSION,
-            name=name,
+            name=folder.resolve().name,
             timezone=zone(timezone),
             sources=tuple(sources),
         ),

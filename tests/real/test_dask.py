@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -44,7 +45,9 @@ def worker(tmp_path):
             wait_until(lambda: "Registered to" in log.read_text(), "a worker")
             return process
 
-        stack.enter_context(running([*DASK, "scheduler", *QUIET], tmp_path / "scheduler.log"))
+        start.scheduler = stack.enter_context(
+            running([*DASK, "scheduler", *QUIET], tmp_path / "scheduler.log")
+        )
         wait_until(lambda: listens(8786), "Dask's scheduler")
         yield start
 
@@ -75,7 +78,17 @@ def test_dask_without_workers_or_a_shared_disk_is_explained(worker, fresh):
 def test_a_dask_scheduler_that_is_down_is_named(fresh, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "1s")
     configure(fresh, "workers", dask=ADDRESS)
-    assert f"{ADDRESS} cannot be reached" in run(fresh, 1)
+    assert f"({ADDRESS}) cannot be reached" in run(fresh, 1)
+
+
+def test_a_dask_scheduler_that_dies_is_named(worker, fresh, tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "2s")
+    configure(fresh, "workers", dask=ADDRESS, wait_s=120)
+    with ThreadPoolExecutor(1) as background:
+        said = background.submit(run, fresh, 1)
+        wait_until(lambda: "Receive client" in (tmp_path / "scheduler.log").read_text(), "the run")
+        worker.scheduler.kill()
+        assert f"({ADDRESS}) cannot be reached" in said.result()
 
 
 def test_dask_in_slurm_jobs_gives_the_same_tables(fresh, site, monkeypatch):

@@ -85,19 +85,21 @@ def night(tmp_path_factory):
 def test_after_a_kill_at_any_write_the_site_is_usable_and_recovers(night, tmp_path):
     before, after = night
     forks = multiprocessing.get_context("forkserver")
-    forks.set_forkserver_preload([__name__, "hdbscan", "sklearn.ensemble", "altair"])
+    # Not Polars, whose threads do not survive a fork.
+    forks.set_forkserver_preload(["altair", "dagster", "hdbscan", "pytest", "sklearn.ensemble"])
 
     def killed(number):
         site = shutil.copytree(before, tmp_path / str(number), symlinks=True)
         (process := forks.Process(target=killed_update, args=(number, site))).start()
-        process.join()
+        process.join(120)
+        process.kill()
         return site, process.exitcode
 
     with ThreadPoolExecutor(1) as killer:
         ahead = killer.submit(killed, 0)
         for number in itertools.count(1):
             site, code = ahead.result()
-            if not code:
+            if code == 0:
                 break
             ahead = killer.submit(killed, number)
             assert code == -signal.SIGKILL

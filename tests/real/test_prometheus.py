@@ -137,7 +137,7 @@ def test_prometheus_gives_harvest_one_number_or_says_why_not(server):
 
 def test_promtool_accepts_the_reports_metrics(site, tmp_path):
     copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
-    edit_settings(copy, 'name = "raw"', r'''name = "a \"b\" \\ c\nd"''')
+    edit_settings(copy, 'name = "site"', r'''name = "a \"b\" \\ c\nd"''')
     coldaisle("report", "--site", copy)
     text = (copy / "reports" / "coldaisle.prom").read_text()
     assert r'cluster="a \"b\" \\ c\nd"' in text
