@@ -33,6 +33,7 @@ def guide_of(full_c, settings=None, partitions=None, **columns):
         "gpu_idle_w": 0.0,
         "power_factor": 1.0,
         "score_c": 0.0,
+        "hotspot": 0.0,
         "inlet_c": 20.0,
         "per_inlet": 1.0,
         "gpu_w": np.nan,

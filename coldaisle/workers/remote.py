@@ -1,5 +1,6 @@
 """An executor on Dask. Every task writes whole files under fixed names, so any may run twice."""
 
+import logging
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -46,6 +47,8 @@ class DaskExecutor(Executor):
 
     @cached_property
     def _client(self) -> Any:
+        # It logs tracebacks of what is reported here in a sentence.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         write_text(self._token, version("coldaisle"))
         self._opened.callback(self._token.unlink, missing_ok=True)
         target: Any = self._settings.dask
