@@ -13,6 +13,7 @@ $(BIN)/uv:
 $(INSTALLED): pyproject.toml requirements.lock | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	$(BIN)/python -m compileall -q coldaisle assets pipelines reports
 	touch $@
 
 demo: $(INSTALLED)

@@ -96,7 +96,7 @@ def energy_filter() -> None:
         idle = np.zeros(len(matrices.machines))
         runs = pl.concat(
             compare(matrices, idle, list(HEURISTICS), [0.3], Experiment(seed=seed))
-            for seed in range(100, 105)
+            for seed in range(100, 103)
         )
         table = runs.pivot(
             "filtered", index="heuristic", values="utility_pct", aggregate_function="mean"

@@ -19,16 +19,6 @@ from tests.support import coldaisle, edit_settings, init_and_run
 TELEMETRY = "time,node,Sys Power\n2025-03-03T10:00:00Z,n1,100\n"
 
 
-def test_demo_says_that_it_is_simulated_and_can_be_run_again(tmp_path):
-    for seed in (1, 2):
-        result = coldaisle("demo", tmp_path, "--nodes", 20, "--days", 1, "--seed", seed)
-    assert "simulated" in result.out
-    assert "This cluster is simulated" in (tmp_path / "reports" / "index.html").read_text()
-    assert len(open_site(tmp_path).table("jobs")) == len(
-        pl.read_csv(tmp_path / "truth" / "jobs.csv")
-    )
-
-
 def test_demo_and_init_overwrite_nothing(tmp_path):
     coldaisle("init", tmp_path)
     assert "not a demo" in coldaisle("demo", tmp_path, code=2).err

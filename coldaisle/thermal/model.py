@@ -188,12 +188,12 @@ def _ridge(
 
     The nodes' blocks are eliminated first, so the cost is linear in their number.
     """
-    every = np.column_stack([shared, target])
-    weighted = every * hours[:, None]
+    every = np.ascontiguousarray(np.vstack([shared.T, target]))
+    weighted = every * hours
     cross = np.array(
-        [[np.bincount(host, shared[:, n] * column) for column in weighted.T] for n in (0, 1)]
+        [[np.bincount(host, every[n] * column) for column in weighted] for n in (0, 1)]
     ).transpose(2, 0, 1)
     solved = np.linalg.solve(cross[:, :, :2] + _NODE_PRIOR_H * np.diag([1, 0.25]), cross)
-    rest = (every.T @ weighted - np.einsum("nij,nik->jk", cross, solved))[:-1]
+    rest = (every @ weighted.T - np.einsum("nij,nik->jk", cross, solved))[:-1]
     common = np.linalg.solve(rest[:, :-1] + np.diag(priors), rest[:, -1])
     return common, solved[:, :, -1] - solved[:, :, :-1] @ common
