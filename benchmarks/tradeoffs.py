@@ -68,7 +68,7 @@ def shares(fronts: dict[str, list]) -> dict[str, float]:
 
 
 def fronts() -> None:
-    for seed in range(100, 103):
+    for seed in range(100, 105):
         matrices, start = slides(rng := np.random.default_rng(seed)), time.perf_counter()
         ours = front(lp_front(matrices, rng)[0], 100)
         until = ("time", took := time.perf_counter() - start)
@@ -96,7 +96,7 @@ def energy_filter() -> None:
         idle = np.zeros(len(matrices.machines))
         runs = pl.concat(
             compare(matrices, idle, list(HEURISTICS), [0.3], Experiment(seed=seed))
-            for seed in range(100, 103)
+            for seed in range(100, 105)
         )
         table = runs.pivot(
             "filtered", index="heuristic", values="utility_pct", aggregate_function="mean"
