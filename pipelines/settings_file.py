@@ -9,10 +9,11 @@ from coldaisle.core.settings import Section, Settings
 
 # The optional settings that the file shows, as comments, for each kind of source.
 _LIVE = {"since", "timeout_s", "clock_offset_s"}
+_PARSING = {"timezone", "date_order", "decimal", "sacct_fields", "cluster"}
 _OFFERED = {
-    "path": {"timezone", "date_order", "decimal", "sacct_fields", "exclude", "clock_offset_s"},
+    "path": {*_PARSING, "exclude", "clock_offset_s"},
     "prometheus": {"metrics", "labels", "token_env", *_LIVE},
-    "slurm": {"slurm_bin", "timeout_s"},
+    "slurm": {"slurm_bin", "cluster", "timeout_s"},
 }
 # The comments that end some sections.
 _CLOSING_COMMENTS = {
@@ -53,7 +54,7 @@ def _keys(section: Section, offered: Container[str]) -> str:
             continue
         value = getattr(section, name)
         line = f"{name} = {_toml_value(value)}\n"
-        if name in section.model_fields_set and value != ():
+        if name in section.model_fields_set and value not in ((), ""):
             stated.append(f"# {field.description}\n{line}")
         elif name in offered:
             defaults.append(f"# {field.description}\n# {line}")

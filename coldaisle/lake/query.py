@@ -2,10 +2,12 @@
 
 import difflib
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from graphlib import TopologicalSorter
 from importlib.resources import files
+from itertools import product
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -57,8 +59,8 @@ def write_views(lake: Lake) -> None:
     )
 
 
-def run_query(lake: Lake, text: str) -> pl.DataFrame:
-    """Run read-only SQL on the lake and return the result.
+def run_query(lakes: Lake | Mapping[str, Lake], text: str) -> pl.DataFrame:
+    """Run read-only SQL on one lake, or on several by their clusters' names, and return the result.
 
     `text` may also be just the name of a table or a named query. Raise `UsageError` if the SQL is
     invalid or is not a SELECT.
@@ -76,10 +78,17 @@ def run_query(lake: Lake, text: str) -> pl.DataFrame:
         {*TABLES, *named_queries()} if _CATALOGUE.search(text.lower()) else _views_used_by(text)
     )
     tables = [table for name, table in TABLES.items() if name in wanted]
-    return lake.read_consistently(tables, lambda: _execute_query(lake, text, wanted))
+    read = partial(_execute_query, lakes, text, wanted)
+    for lake in _each(lakes):
+        read = partial(lake.read_consistently, tables, read)
+    return read()
 
 
-def _execute_query(lake: Lake, text: str, wanted: set[str]) -> pl.DataFrame:
+def _each(lakes: Lake | Mapping[str, Lake]) -> Iterable[Lake]:
+    return [lakes] if isinstance(lakes, Lake) else lakes.values()
+
+
+def _execute_query(lakes: Lake | Mapping[str, Lake], text: str, wanted: set[str]) -> pl.DataFrame:
     """Run the SQL `text` in a new DuckDB connection that has the `wanted` tables and queries."""
     import duckdb
 
@@ -88,20 +97,58 @@ def _execute_query(lake: Lake, text: str, wanted: set[str]) -> pl.DataFrame:
             if not _only_reads(db, text):
                 raise UsageError("Queries are read-only: give a SELECT, or the name of a table.")
             db.execute("SET TimeZone = 'UTC'")
-            for table in wanted & TABLES.keys():
-                if not lake.files(TABLES[table]):
-                    db.register(table, TABLES[table].empty().to_arrow())
             if re.search(rf"(?i)\b{TRACES.name}\b", text):
-                db.register(TRACES.name, read_traces(lake.root.with_name(TRACES.name)).to_arrow())
-            for view in _views(lake, wanted):
-                db.execute(view)
+                wanted = wanted | {TRACES.name}
+            if isinstance(lakes, Lake):
+                _create_views(db, lakes, wanted)
+            else:
+                _create_joint_views(db, lakes, wanted)
             return _as_frame(db.sql(text))
         except duckdb.Error as error:
             mistakes = duckdb.ParserException | duckdb.CatalogException | duckdb.BinderException
             if not isinstance(error, mistakes):
-                for table in wanted & TABLES.keys():
+                for lake, table in product(_each(lakes), wanted & TABLES.keys()):
                     require_intact(lake.files(TABLES[table]))
             raise UsageError(f"{error}\n`coldaisle query` lists the tables and queries.") from None
+
+
+def _create_views(db: "duckdb.DuckDBPyConnection", lake: Lake, wanted: set[str]) -> None:
+    """Create one lake's `wanted` tables and named queries in the connection's current schema."""
+    for name in wanted & TABLES.keys():
+        if not lake.files(TABLES[name]):
+            db.from_arrow(TABLES[name].empty().to_arrow()).create(name)
+    if TRACES.name in wanted:
+        db.from_arrow(read_traces(lake.root.with_name(TRACES.name)).to_arrow()).create(TRACES.name)
+    for view in _views(lake, wanted):
+        db.execute(view)
+
+
+def _create_joint_views(
+    db: "duckdb.DuckDBPyConnection", lakes: Mapping[str, Lake], wanted: set[str]
+) -> None:
+    """Create views that stack the lakes' rows, with the column `cluster` in front.
+
+    Each lake has its views in a schema of its own, so a named query never joins the rows of two
+    clusters. A table's own column `cluster` is renamed to `signature_cluster`.
+    """
+    schemas = {f"site_{number}": cluster for number, cluster in enumerate(lakes, 1)}
+    for schema, cluster in schemas.items():
+        db.execute(f"CREATE SCHEMA {schema}; USE {schema}")
+        _create_views(db, lakes[cluster], wanted)
+    db.execute("USE main")
+    for name in wanted:
+        clashes = "cluster" in db.table(f"site_1.{name}").columns
+        columns = "* RENAME (cluster AS signature_cluster)" if clashes else "*"
+        parts = (
+            f"SELECT {_quoted(cluster)} AS cluster, {columns} FROM {schema}.{name}"
+            for schema, cluster in schemas.items()
+        )
+        db.execute(f"CREATE VIEW {name} AS {' UNION ALL BY NAME '.join(parts)}")
+
+
+def _quoted(text: str) -> str:
+    """Return text as an SQL string."""
+    return "'{}'".format(text.replace("'", "''"))
 
 
 def _as_frame(result: "duckdb.DuckDBPyRelation") -> pl.DataFrame:

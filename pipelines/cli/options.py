@@ -14,6 +14,14 @@ from coldaisle.core.errors import UsageError
 from .text_output import Format
 
 SiteOption = Annotated[Path, typer.Option("--site", metavar="DIR", help="The site's folder.")]
+SitesOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--site",
+        metavar="DIR",
+        help="The site's folder. Repeat the option for several clusters. Default: this folder.",
+    ),
+]
 FormatOption = Annotated[Format, typer.Option("--format", help="The output format.")]
 ZoneOption = Annotated[
     str | None,

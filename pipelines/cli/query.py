@@ -13,6 +13,7 @@ from coldaisle.core.settings import Parsing
 from coldaisle.core.tables import FINDINGS, JOBS, TABLES, TELEMETRY
 from coldaisle.core.tables.traces import TRACES
 from coldaisle.ingest.discovery import source_files
+from coldaisle.lake.clusters import open_clusters
 from coldaisle.lake.query import named_queries, run_query
 from coldaisle.lake.site import SETTINGS_FILE, TRACES_FOLDER, SitePaths
 from coldaisle.lake.store import Lake
@@ -23,6 +24,7 @@ from .options import (
     FieldsOption,
     FormatOption,
     SiteOption,
+    SitesOption,
     ZoneOption,
     resolve_time_zone,
     split_fields,
@@ -38,13 +40,19 @@ def query(
             help="A DuckDB SQL query, or the name of a table or named query.",
         ),
     ] = None,
-    site: SiteOption = Path(),
+    sites: SitesOption = None,
     style: FormatOption = Format.TABLE,
 ) -> None:
     """Query the site's tables with read-only SQL.
 
-    Without an argument, the command lists the tables and the named queries.
+    Without an argument, the command lists the tables and the named queries. With several sites,
+    each table holds the rows of all of them, and its column `cluster` says whose they are.
     """
+    site, *others = sites or [Path()]
+    if sql is not None and others:
+        lakes = {name: paths.lake for name, paths in open_clusters([site, *others]).items()}
+        show(run_query(lakes, sql), style)
+        return
     if sql is not None:
         # The controllers need no site, so their traces can be read without one.
         traces_only = (site / TRACES_FOLDER).is_dir() and not (site / SETTINGS_FILE).exists()

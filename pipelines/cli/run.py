@@ -134,6 +134,8 @@ def serve(
         f"Dagster is at http://{host}:{port}. The job runs at {settings.schedule.at}"
         f" {settings.timezone}. Ctrl-C stops the UI and the schedule."
     )
+    if not allow_launch:
+        print_message("The UI is read-only. To start and stop runs from it, add --allow-launch.")
     try:
         while all(child.poll() is None for child in children):
             time.sleep(0.2)

@@ -17,7 +17,7 @@ import polars as pl
 import typer
 
 from coldaisle.core.atomic import write_text
-from coldaisle.core.errors import SourceError, UsageError
+from coldaisle.core.errors import ReadError, SourceError, UsageError
 from coldaisle.core.settings import (
     FORMAT_VERSION,
     Cost,
@@ -68,6 +68,14 @@ def init(
             " day such as 2025-03-01.",
         ),
     ] = "14d",
+    cluster: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="The cluster whose jobs to read, if the accounting holds several. Default: the"
+            " one that is named like DIR.",
+        ),
+    ] = "",
 ) -> None:
     """Create a site: a folder for one cluster's settings and results.
 
@@ -80,21 +88,20 @@ def init(
         if not path.exists() and not glob.has_magic(str(path)):
             raise UsageError(f"{path} does not exist. Give files or folders of logs.")
         stem = path.resolve().name.partition(".")[0].strip("*?") or "source"
-        sources.append(
-            Source(
-                name=_unique_source_name(stem, sources),
-                path=_path_for_settings(path, folder),
-                sacct_fields=split_fields(sacct_fields),
-            )
+        source = Source(
+            name=_unique_source_name(stem, sources),
+            path=_path_for_settings(path, folder),
+            sacct_fields=split_fields(sacct_fields),
         )
+        chosen = cluster or _cluster_named_like(folder.resolve(), source)
+        sources.append(source.model_copy(update={"cluster": chosen}))
     if prometheus:
         sources.append(
             _prometheus_source(_unique_source_name("prometheus", sources), prometheus, first_day)
         )
     if slurm:
-        sources.append(
-            Source(name=_unique_source_name("slurm", sources), slurm=True, since=first_day)
-        )
+        name = _unique_source_name("slurm", sources)
+        sources.append(Source(name=name, slurm=True, since=first_day, cluster=cluster))
     _create_site(
         folder,
         Settings(
@@ -215,7 +222,7 @@ def _describe_source(source: Source, site: SitePaths) -> str:
             name if shutil.which(name) else f"no {name} on PATH" for name in ("sacct", "scontrol")
         )
     files = source_files(source, site.root, site.own_paths)
-    sample = files[:: len(files) // _MAX_FILES_SAMPLED + 1]
+    sample = _sample(files)
     formats = Counter(
         detect_format(file, ParseContext(site.settings.parsing(source))) or "not recognised"
         for file in sample
@@ -224,6 +231,28 @@ def _describe_source(source: Source, site: SitePaths) -> str:
         ", ".join(f"{name} ({count})" for name, count in sorted(formats.items())) or "no files yet"
     )
     return found if sample == files else f"{found} in a sample of its {len(files):,} files"
+
+
+def _cluster_named_like(site: Path, source: Source) -> str:
+    """Return the site's name if it is one of several clusters in the source's first sacct file."""
+    from coldaisle.ingest.readers import detect_format, read_file
+    from coldaisle.ingest.readers.context import ParseContext
+
+    for file in _sample(source_files(source, site)):
+        context = ParseContext(source.model_copy(update={"timezone": "UTC"}))
+        if detect_format(file, context) in ("sacct", "sacct JSON"):
+            with suppress(ReadError):
+                for _ in read_file(file, context):
+                    if len(context.clusters) > 1 and site.name.lower() in context.clusters:
+                        print_message(f"{file} holds several clusters. Reading only {site.name}.")
+                        return site.name
+            break
+    return ""
+
+
+def _sample(files: list[Path]) -> list[Path]:
+    """Return at most `_MAX_FILES_SAMPLED` files, spread evenly over the list."""
+    return files[:: len(files) // _MAX_FILES_SAMPLED + 1]
 
 
 def _prometheus_source(name: str, url: str, since: date) -> Source:

@@ -83,6 +83,9 @@ class Parsing(Section):
     sacct_fields: tuple[str, ...] = Field(
         default=(), description="Field names, in order, for sacct output that has no header line"
     )
+    cluster: str = Field(
+        default="", description="The cluster whose jobs to read, if the accounting holds several"
+    )
     sensors: dict[str, str] = Field(
         default={}, description="Map sensor names to columns, for this source only"
     )

@@ -28,14 +28,15 @@ def fetch_jobs(source: Source, start: datetime, end: datetime, folder: Path) -> 
     """Save every job that was eligible, running or suspended at some time in the span."""
     options = ["--allusers", "--duplicates", "--parsable2", "--noconvert", "--delimiter=\x1f"]
     span = ["--starttime", f"{start:%FT%T}", "--endtime", f"{end:%FT%T}"]
-    command = ["sacct", *options, *span, "--format", _JOB_FIELDS]
+    command = ["sacct", *options, *_cluster_option(source), *span, "--format", _JOB_FIELDS]
     with_retries(partial(_run, source, command, folder / "sacct"))
 
 
 def fetch_nodes(source: Source, folder: Path) -> None:
     """Save the nodes' hardware. Their load is left out, so the file changes only rarely."""
     path = folder / "nodes"
-    with_retries(partial(_run, source, ["scontrol", "--all", "--oneliner", "show", "nodes"], path))
+    command = ["scontrol", *_cluster_option(source), "--all", "--oneliner", "show", "nodes"]
+    with_retries(partial(_run, source, command, path))
     lines = path.read_text("utf-8", "replace").splitlines()
     path.write_text(
         "".join(" ".join(HARDWARE_FIELDS.findall(line)) + "\n" for line in lines), "utf-8"
@@ -68,6 +69,11 @@ def private_data_warning(source: Source) -> str | None:
         f" energy of the others counts as idle or unattributed. Run `sacctmgr modify user {user}"
         f" set AdminLevel=Operator`, and then `coldaisle run --from {source.since}`."
     )
+
+
+def _cluster_option(source: Source) -> list[str]:
+    """Return the option that chooses the source's cluster. Without it, Slurm uses the local one."""
+    return [f"--clusters={source.cluster}"] if source.cluster else []
 
 
 def _run(source: Source, command: list[str], output: Path) -> None:

@@ -30,6 +30,7 @@ from .accounting import (
     scontrol,
     sweeps,
 )
+from .accounting.clusters import report_cluster_mismatch
 from .context import ParseContext, Problem, Rows
 from .sensors import (
     grafana,
@@ -126,6 +127,7 @@ def read_file(path: Path, context: ParseContext) -> Iterator[Rows]:
             " source's `exclude`."
         ) from error
     report_unknown_sensors(context)
+    report_cluster_mismatch(context)
 
 
 def detect_format(path: Path, context: ParseContext) -> str | None:

@@ -90,6 +90,8 @@ class ParseContext:
     used_path: bool = False
     time_forms: set[str] = field(default_factory=set)
     formats: set[str] = field(default_factory=set)
+    # The clusters that the file's job records name, in lower case.
+    clusters: set[str] = field(default_factory=set)
     problems: list[Problem] = field(default_factory=list)
     columns: dict[str, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)

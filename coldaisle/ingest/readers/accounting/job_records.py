@@ -12,6 +12,7 @@ from coldaisle.core.tables import JOBS
 from ..context import ParseContext, Rows
 from ..text.times import TimeParser
 from . import job_values as values
+from .clusters import own_cluster
 from .hostlists import expand_hostlists
 
 Record = TypeVar("Record")
@@ -43,6 +44,7 @@ class Job:
     mem_peak_bytes: float | None
     nodes: list[str] | None = None
     hostlist: str = ""
+    cluster: str = ""
     qos: str = ""
     app: str = ""
     constraints: str = ""
@@ -97,7 +99,7 @@ def job_rows(
 def _validate_jobs(jobs: pl.DataFrame, context: ParseContext) -> Iterator[Rows]:
     """Turn placeholder values into nulls, and yield the rejects and then the valid jobs."""
     number = pl.col(_NUMBERS).exclude("exit_code")
-    jobs = jobs.with_columns(
+    jobs = jobs.filter(own_cluster(jobs["cluster"], context)).with_columns(
         pl.when(pl.col(_TEXTS) != "").then(pl.col(_TEXTS)),
         pl.when(number.is_between(0, 2.0**62)).then(number),
         pl.col("exit_code").cast(pl.Int64, strict=False),

@@ -18,6 +18,7 @@ from ..text.numbers import parse_plain_numbers
 from ..text.sheets import Block
 from ..text.times import TimeParser
 from . import job_values as values
+from .clusters import own_cluster
 from .hostlists import expand_hostlists
 
 # Each of these maps a column to the other names that a header may give it, separated by spaces.
@@ -34,6 +35,7 @@ _TEXTS = {
     "nodes": "nodelist hosts hostlist exechosts node host",
     "constraints": "",
     "raw_id": "",
+    "cluster": "clustername",
     "gpu_ids": "gpuindices gpuindexes gpuidx gresdetail",
 }
 _TIMES = {
@@ -117,5 +119,6 @@ def read(blocks: Iterable[Block], context: ParseContext) -> Iterator[Rows]:
                 pl.col("time_limit_s", "mem_request_bytes", "mem_peak_bytes", "reported_energy_j")
             )
         )
+        jobs = jobs.filter(own_cluster(jobs["cluster"], context))
         yield context.rejects(block.rejected_lines(jobs.drop_nulls("reason")))
         yield JOBS, values.to_jobs_table(jobs.filter(pl.col("reason").is_null()))

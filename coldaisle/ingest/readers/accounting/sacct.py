@@ -16,6 +16,7 @@ from ..context import ParseContext, Rows
 from ..text.files import Document
 from ..text.times import TimeParser
 from . import job_values as values
+from .clusters import own_cluster
 from .hostlists import expand_hostlists
 from .job_values import parse_duration, parse_scaled, positive_or_null
 from .sacct_layout import Layout, find_layout, read_records
@@ -27,7 +28,7 @@ _USED_FIELDS = {
     *("timelimit", "timelimitraw", "ncpus", "alloccpus", "reqcpus", "nnodes", "allocnodes"),
     *("nodelist", "ntasks", "totalcpu", "usercpu", "systemcpu", "reqmem", "maxrss", "alloctres"),
     *("reqtres", "allocgres", "tresusageintot", "consumedenergy", "consumedenergyraw"),
-    "admincomment",
+    *("admincomment", "cluster"),
 }
 # When the output has the field on the left, the fields on the right add nothing and are skipped.
 _REDUNDANT_FIELDS = {
@@ -66,6 +67,8 @@ def _read(document: Document, layout: Layout, context: ParseContext) -> Iterator
     with ThreadPoolExecutor(1) as parser_thread:
         for rows, refused in read_records(document, layout, wanted):
             yield context.rejects(refused)
+            if "cluster" in rows:
+                rows = rows.filter(own_cluster(rows["cluster"], context))
             rows = rows.with_columns(
                 pl.lit(None, pl.String).alias(f) for f in sorted(_USED_FIELDS) if f not in rows
             )

@@ -48,6 +48,7 @@ def _parse_job(job: Any) -> Job:
     return Job(
         job_id=_printed_id(job),
         raw_id=f"{_number(job, 'job_id'):.0f}",
+        cluster=plain(dig(job, "cluster")),
         user_name=plain(dig(job, "user")),
         account=plain(dig(job, "account")),
         partition=plain(dig(job, "partition")),
