@@ -14,16 +14,34 @@ import polars.selectors as cs
 
 Spec = dict[str, Any]
 
-# The colours differ in lightness as well as in hue, so colour-blind readers can tell them apart.
-BLUE = "#2b7bc4"
-SKY = "#9bd3f5"
-GREEN = "#5fb3a1"
-ORANGE = "#eeaa22"
-RED = "#962f08"
-INDIGO = "#332288"
-GREY = "#cfcfcf"
-BLACK = "#222222"
-BAND_COLOURS = {"hot": "#b2182b", "warm": "#f4a582", "normal": "#e4e4e4", "cool": "#67a9cf"}
+# These are variables of style.css, which has their values for the light and the dark theme.
+BLUE = "var(--blue)"
+SKY = "var(--sky)"
+GREEN = "var(--green)"
+ORANGE = "var(--orange)"
+RED = "var(--red)"
+INDIGO = "var(--indigo)"
+GREY = "var(--grey)"
+INK = "var(--ink)"
+_PAPER = "var(--paper)"
+_QUIET = "var(--quiet)"
+BAND_COLOURS = {"hot": RED, "warm": ORANGE, "normal": GREY, "cool": BLUE}
+INTENSITY_COLOURS = {
+    "cpu": RED,
+    "cpu_memory": INDIGO,
+    "memory": SKY,
+    "gpu": GREEN,
+    "light": ORANGE,
+    "unknown": GREY,
+}
+# The scale from cooler to warmer. Its middle is nearly transparent, and so suits both themes.
+_COOL_TO_WARM = [
+    "rgba(33, 113, 200, 1)",
+    "rgba(70, 150, 220, 0.6)",
+    "rgba(150, 150, 150, 0.16)",
+    "rgba(240, 120, 70, 0.65)",
+    "rgba(205, 35, 35, 1)",
+]
 # A chart's main table.
 _ROWS = alt.NamedData("rows")
 # The table of labelled reference lines or points. Vega-Lite calls a straight line a rule.
@@ -33,23 +51,34 @@ _PEERS = alt.NamedData("peers")
 # The style that all charts share.
 _CONFIG = {
     "font": "system-ui, sans-serif",
+    "background": None,
     "view": {"stroke": None},
+    "text": {"color": INK},
+    "rule": {"color": INK},
     "axis": {
         "titleFontWeight": "normal",
         "labelFontSize": 11,
         "titleFontSize": 12,
-        "gridColor": "#eee",
+        "titleColor": INK,
+        "labelColor": INK,
+        "domainColor": _QUIET,
+        "tickColor": _QUIET,
+        "gridColor": "var(--line)",
     },
     "legend": {
         "orient": "bottom",
         "title": None,
         "labelFontSize": 12,
         "labelLimit": 260,
+        "labelColor": INK,
+        "titleColor": INK,
         "offset": 8,
     },
-    "title": {"anchor": "start", "fontSize": 13},
+    "title": {"anchor": "start", "fontSize": 13, "color": INK, "frame": "bounds"},
     "timeFormat": "%e %b %H:%M",
 }
+# A narrow chart has fewer entries in each row of its legend.
+_LEGEND_COLUMNS = alt.ExprRef("containerSize()[0] < 420 ? 2 : containerSize()[0] < 700 ? 3 : 6")
 # The format of a time axis's labels, by the unit of time that a tick marks.
 _TIME_FORMATS = {
     "year": "%Y",
@@ -79,6 +108,12 @@ def chart_with_data(spec: Spec, digits: int = 4, /, **tables: pl.DataFrame) -> S
     return spec | {"datasets": columns} | ({"layer": layers} if layers else {})
 
 
+def linked(spec: Spec, kind: str, column: str) -> Spec:
+    """Make each mark a link to the page of the node or user (`kind`) that is named in `column`."""
+    encoding = spec.get("encoding", {}) | {"href": {"field": "href"}}
+    return spec | {"encoding": encoding, "usermeta": {"link": {"kind": kind, "column": column}}}
+
+
 def reference_lines(marks: Mapping[str, Any]) -> pl.DataFrame:
     """Return a `rules` table from labels and their positions, skipping positions that are None."""
     known = {label: at for label, at in marks.items() if at is not None}
@@ -99,7 +134,7 @@ def time_lines(
             x=_time_axis("time"),
             y=alt.Y("value:Q", title=unit, scale=alt.Scale(zero=zero)),
             color=_colour_by("series", colours),
-            tooltip=["series:N", _time_tooltip("time"), alt.Tooltip("value:Q", title=unit)],
+            tooltip=["series:N", _time_tooltip("time"), _number_tooltip("value", unit)],
         )
     )
     return _to_spec(alt.layer(curves, *_vertical_lines(_time_axis("at"))), title, 200)
@@ -123,7 +158,11 @@ def histogram(title: str, colours: Mapping[str, str], *, log: bool = False) -> S
                 axis=alt.Axis(format="~g", tickCount=5),
             ),
             color=_colour_by("series", colours),
-            tooltip=["series:N", "degrees:Q", "percent:Q"],
+            tooltip=[
+                "series:N",
+                _number_tooltip("degrees", "°C"),
+                _number_tooltip("percent", "%", 2),
+            ],
         )
     )
     return _to_spec(alt.layer(curves, *_vertical_lines(alt.X("at:Q", title="°C"))), title, 200)
@@ -144,7 +183,7 @@ def stacked_bars(title: str, unit: str, colours: Mapping[str, str]) -> Spec:
             y=alt.Y("value:Q", title=unit),
             color=_colour_by("series", colours),
             order="order:Q",
-            tooltip=["period:O", "series:N", alt.Tooltip("value:Q", title=unit, format=",.1f")],
+            tooltip=["period:O", "series:N", _number_tooltip("value", unit)],
         )
     )
     return _to_spec(chart, title, 200)
@@ -163,7 +202,7 @@ def bars(title: str, unit: str, colours: Mapping[str, str], height: int, axis: s
             x=alt.X("value:Q", title=unit),
             y=alt.Y("name:N", sort=None, title=axis or None, axis=alt.Axis(labelOverlap=True)),
             color=_colour_by("series", colours),
-            tooltip=["name:N", "series:N", alt.Tooltip("value:Q", title=unit, format=",.1f")],
+            tooltip=["name:N", "series:N", _number_tooltip("value", unit)],
         )
     )
     return _to_spec(chart, title, height)
@@ -177,7 +216,10 @@ def intervals(unit: str, colours: Mapping[str, str], height: int) -> Spec:
     rows = alt.Chart(_ROWS).encode(
         y=alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=260)),
         color=_colour_by("series", colours),
-        tooltip=["name:N", "value:Q", "low:Q", "high:Q"],
+        tooltip=[
+            "name:N",
+            *(_number_tooltip(name, f"{name}, %", 2) for name in ("value", "low", "high")),
+        ],
     )
     layers = (
         alt.Chart(_ROWS).mark_rule(color=GREY).encode(x=alt.datum(0)),
@@ -206,11 +248,11 @@ def curves(
             color=_colour_by("series", colours),
             tooltip=[
                 "series:N",
-                alt.Tooltip("x:Q", title=x_title),
-                alt.Tooltip("y:Q", title=y_title),
+                _number_tooltip("x", x_title, 5),
+                _number_tooltip("y", y_title, 5),
             ],
         ),
-        marks.mark_point(shape="diamond", filled=True, color=BLACK, size=90, opacity=1),
+        marks.mark_point(shape="diamond", filled=True, color=INK, size=90, opacity=1),
         marks.mark_text(align="left", dx=8, dy=-8).encode(text="label:N"),
     )
     return _to_spec(alt.layer(*layers), title, 280)
@@ -251,16 +293,21 @@ def rack_map(title: str, racks: Sequence[str], slots: int, limit_c: float) -> Sp
         y=alt.Y("slot:O", sort="descending", title="Slot", axis=axis),
         tooltip=["node:N", "rack:N", "slot:O", alt.Tooltip("value:Q", title="°C", format="+.1f")],
     )
-    scale = alt.Scale(scheme="redblue", reverse=True, domain=[-limit_c, limit_c], clamp=True)
+    scale = alt.Scale(
+        range=_COOL_TO_WARM,
+        domain=[limit_c * n / 2 for n in range(-2, 3)],
+        interpolate="rgb",
+        clamp=True,
+    )
     legend = alt.Legend(orient="right", format="+d", gradientLength=100)
-    cells = grid.mark_rect(stroke="white", strokeWidth=0.5, aria=False).encode(
+    cells = grid.mark_rect(stroke=_PAPER, strokeWidth=0.5, aria=False).encode(
         color=alt.Color("value:Q", scale=scale, title="°C", legend=legend)
     )
     marks = grid.transform_filter("datum.hot").mark_point(
         shape="diamond",
         filled=True,
-        color="black",
-        stroke="white",
+        color=INK,
+        stroke=_PAPER,
         strokeWidth=0.7,
         size=45,
         opacity=1,
@@ -282,7 +329,7 @@ def edp_surface(x_title: str, height: int) -> Spec:
         tooltip=[
             alt.Tooltip("x:O", title=x_title),
             alt.Tooltip("y:N", title="Node type and other settings"),
-            "value:Q",
+            _number_tooltip("value", "Times the lowest EDP"),
             "basis:N",
         ],
     )
@@ -332,17 +379,25 @@ def _time_tooltip(field: str) -> alt.Tooltip:
     return alt.Tooltip(f"{field}:T", title="time", formatType="utc", format="%Y-%m-%d %H:%M")
 
 
+def _number_tooltip(field: str, title: str, digits: int = 3) -> alt.Tooltip:
+    """Return a tooltip with no more significant digits than a reading or a model can support."""
+    return alt.Tooltip(f"{field}:Q", title=title, format=f",.{digits}~r")
+
+
 def _vertical_lines(x: alt.X) -> tuple[alt.Chart, alt.Chart]:
     """Return two layers that draw the `rules` table: dashed vertical lines, and their labels."""
     at = alt.Chart(_RULES).encode(x=x)
     label = at.mark_text(align="right", angle=270, y=2, dy=-6, fontSize=11).encode(text="label:N")
-    return at.mark_rule(strokeDash=[4, 3], color=BLACK), label
+    return at.mark_rule(strokeDash=[4, 3], color=INK), label
 
 
 def _colour_by(field: str, colours: Mapping[str, str]) -> alt.Color:
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
     return alt.Color(
-        f"{field}:N", scale=scale, title=None, legend=alt.Legend(columns=4, symbolOpacity=1)
+        f"{field}:N",
+        scale=scale,
+        title=None,
+        legend=alt.Legend(columns=_LEGEND_COLUMNS, symbolOpacity=1),
     )
 
 

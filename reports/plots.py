@@ -8,7 +8,7 @@ import polars as pl
 from coldaisle.core.atomic import write_text
 
 from . import charts
-from .render import template
+from .templating import template
 from .vega import vega_script
 
 PALETTE = (
@@ -17,7 +17,7 @@ PALETTE = (
     charts.GREEN,
     charts.RED,
     charts.INDIGO,
-    charts.BLACK,
+    charts.INK,
     charts.SKY,
 )
 # The number of most recent controller runs that get their own charts over time.

@@ -3,16 +3,30 @@
 import re
 import shutil
 from collections.abc import Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 
+import polars as pl
+
+from coldaisle.analysis.thermal.incident import SEARCH_MARGIN, days_read
+from coldaisle.analysis.workload.holdings import HELD_UNTIL
 from coldaisle.core.atomic import write_text
-from coldaisle.core.tables import BAD_READINGS, TABLES, TELEMETRY
+from coldaisle.core.tables import (
+    BAD_READINGS,
+    JOBS,
+    NODE_STEPS,
+    NOTES,
+    ROOM_EVENTS,
+    ROOM_READINGS,
+    TABLES,
+    TELEMETRY,
+)
 from coldaisle.lake.code_version import code_version
-from coldaisle.lake.fingerprint import fingerprint
+from coldaisle.lake.fingerprint import fingerprint, fingerprint_many_rows, fingerprint_rows
 from coldaisle.lake.site import SitePaths
 from coldaisle.lake.store import Lake
 
+from .links import EVENT_FOLDER
 from .vega import vega_script
 from .view import Period, View
 
@@ -32,40 +46,74 @@ def publish_nightly(site: SitePaths, lake: Lake, *, again: bool = False) -> str:
     stamp = fingerprint(code_version(__name__), site.settings, versions)
     if _saved_fingerprint(site.report) == stamp and not again:
         return stamp
-    files = _render_files(site, view, stamp)
-    keep = timedelta(days=site.settings.report.keep_days)
-    if view.as_of:
-        if keep:
-            dated = {name: text for name, text in files.items() if not name.endswith(".prom")}
-            _write_files(root / "dated" / str(view.as_of), dated)
-        for old in root.glob("dated/[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"):
-            if old.name <= str(view.as_of - keep):
-                shutil.rmtree(old)
-    _write_files(root, files)
+    from .lookup.data_files import write_data_files
+    from .render import TWO_UP, Report, lookup_pages
+
+    write_data_files(view, root / "data")
+    _publish_events(view, root)
+    report, keep_days = Report(view, vega_script(root)), site.settings.report.keep_days
+    previous = view.as_of and _delete_old_copies(root / "dated", view.as_of, keep_days)
+    if view.as_of and keep_days:
+        dated = report.nightly_files(stamp, TWO_UP, previous)
+        _write_files(root / "dated" / str(view.as_of), dated)
+    files = lookup_pages(view) | {"coldaisle.prom": report.gauges()}
+    _write_files(root, files | report.nightly_files(stamp, "", previous))
     return stamp
 
 
 def publish_period(site: SitePaths, period: Period) -> Path:
-    """Write the report of a month or an incident, and return the path of its main page."""
+    """Write the report of a month or an incident, and return the path of its page.
+
+    Its links lead to the nightly report, which is brought up to date first.
+    """
+    from .render import Report
+
+    publish_nightly(site, site.lake)
+    report = Report(View(site.lake, site.settings, period), vega_script(site.report.parent))
     root = site.report.parent / "periods" / period.name
-    _write_files(root, _render_files(site, View(site.lake, site.settings, period), ""))
+    _write_files(root, report.period_files())
     return root / site.report.name
 
 
-def _render_files(site: SitePaths, view: View, stamp: str) -> dict[str, str]:
-    from .render import render
+def _publish_events(view: View, root: Path) -> None:
+    """Write the report of each room event whose inputs have changed, and delete any others."""
+    from .render import event_files
 
-    return render(view, stamp, vega_script(site.report.parent))
+    lake, wanted = view.lake, set()
+    events = lake.read(ROOM_EVENTS).with_columns(folder=EVENT_FOLDER).unique("folder")
+    shared = [fingerprint_rows(rows) for rows in (view.nodes, view.limits, view.read(NOTES))]
+    for folder, start, end in events["folder", "start_time", "end_time"].iter_rows():
+        wanted.add(root / folder)
+        days = days_read(lake, start, end)
+        versions = [lake.version(t, day) for t in (NODE_STEPS, ROOM_READINGS) for day in days]
+        ran = (pl.col("start_time") < end + SEARCH_MARGIN) & (start - SEARCH_MARGIN < HELD_UNTIL)
+        jobs = fingerprint_many_rows(view.with_pseudonyms(lake.scan(JOBS).filter(ran).collect()))
+        stamp = fingerprint(code_version(__name__), view.settings, shared, versions, jobs)
+        if _saved_fingerprint(root / folder / "index.html") != stamp:
+            _write_files(root / folder, event_files(view.over(start, end), stamp))
+    for old in set(root.glob("events/*Z_*Z")) - wanted:
+        shutil.rmtree(old)
+
+
+def _delete_old_copies(folder: Path, newest: date, keep_days: int) -> date | None:
+    """Delete the dated copies that are too old. Return the last day before `newest` with a copy."""
+    days = []
+    for copy in folder.glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"):
+        if copy.name <= str(newest - timedelta(days=keep_days)):
+            shutil.rmtree(copy)
+        elif copy.name < str(newest) and (copy / "index.html").exists():
+            days.append(date.fromisoformat(copy.name))
+    return max(days, default=None)
 
 
 def _write_files(root: Path, files: Mapping[str, str]) -> None:
     """Write a report's files in the given order, and delete pages of nodes no longer listed.
 
-    The main page comes last, so an up-to-date main page shows that the other files were written.
+    The first page comes last, so an up-to-date first page shows that the other files were written.
     """
     for name, text in files.items():
         write_text(root / name, text, durable=name == "index.html")
-    for page in set(root.glob("hotspots/*.html")) - {root / name for name in files}:
+    for page in set(root.glob("hotspots/*")) - {root / name for name in files}:
         page.unlink()
 
 

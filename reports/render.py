@@ -1,140 +1,218 @@
 """The rendering of a report's files from its sections and templates."""
 
-import re
-import shlex
-from datetime import datetime, timedelta
-from functools import cache
-from pathlib import Path
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
 from zoneinfo import ZoneInfo
 
-import jinja2
+import polars as pl
 
-from coldaisle.analysis.attention import wording
-from coldaisle.core.tables import ATTENTION, HOTSPOTS, SAVINGS
+from coldaisle.analysis.workload.accounts import EnergyUse
+from coldaisle.core.tables import ATTENTION, HOTSPOTS, MODEL_SCORES, SAVINGS
 from coldaisle.core.tables.text import as_csv
 
+from .links import hotspot_page
+from .listing import listings_in
+from .lookup import data_files
+from .lookup.charts import page_layout
+from .lookup.layout import KINDS
 from .metrics import metrics
-from .sections import attention, energy, figures, hotspots, month, room, savings, shifts, workload
+from .sections import (
+    Section,
+    attention,
+    energy,
+    figures,
+    hotspots,
+    month,
+    room,
+    savings,
+    shifts,
+    workload,
+)
 from .sections.applications import applications
 from .sections.changes import recent_changes
 from .sections.incident import incident
-from .sections.node_pages import node_pages
 from .sections.risk import risk
 from .sections.throttling import throttling
 from .sections.whatif import whatif
+from .templating import NIGHTLY_PAGES, template
 from .vega import SCRIPT
 from .view import View
 
-# An incident's charts over time begin this long before the incident's period.
-_LEAD_IN = timedelta(hours=6)
+# The text of each file, by its path in a report's folder.
+Files = dict[str, str]
+
+# The path to reports/ from a dated copy, and from the report of a period or a room event.
+TWO_UP = "../../"
+_HEAT = ("heat.html", "risk.html", "throttling.html", "room.html")
+# The templates that make up each page of the nightly report. The first page is written last.
+_PAGES = {
+    "heat.html": _HEAT,
+    "energy.html": ("energy.html",),
+    "placement.html": ("placement.html",),
+    "applications.html": ("applications.html",),
+    "data.html": ("data.html",),
+    "index.html": ("attention.html", "map.html"),
+}
 
 
-def render(view: View, stamp: str, vega: str) -> dict[str, str]:
-    """Return the text of each file of a report, by its path in the report's folder.
+@dataclass(frozen=True)
+class Report:
+    """The nightly report, or that of the view's period. `vega` is the script that draws charts."""
 
-    The main page comes last, and carries `stamp` as its fingerprint. `vega` is the script that
-    draws the charts.
-    """
-    period = view.period
-    hotspot_rows = hotspots.list_hotspots(view)
-    incident_section = incident(view, period) if period and period.incident else None
-    marks = {"onset": incident_section["onset"]} if incident_section else {}
-    before = _LEAD_IN if incident_section else timedelta()
-    span = energy.span(view)
-    used = energy.spent(view, *span) if span else None
-    monthly = month.compare(view, period, used) if period and period.before and used else None
-    shared = {"view": view, "settings": view.settings, "zone": ZoneInfo(view.settings.timezone)}
-    page = shared | {
-        "stamp": stamp,
-        "pages": dict(hotspot_rows["node", "page"].rows()),
-        "attention": None if period else attention.first_screen(view),
-        "changes": None if period else recent_changes(view),
-        "incident": incident_section,
-        "room": room.room(view, hotspot_rows),
-        "hotspots": hotspots.hotspot_section(view, hotspot_rows),
-        "shifts": shifts.recent_shifts(view),
-        "signatures": None if period else shifts.signature_groups(view),
-        "risk": risk(view),
-        "throttling": None if incident_section else throttling(view),
-        "room_sensor_charts": room.room_sensor_charts(view, marks, before),
-        "time_charts": figures.time_charts(view, marks, before),
-        "distributions": figures.distributions(view),
-        "span": span,
-        "energy": used and energy.energy(used),
-        "facility": span and energy.facility(view, *span),
-        "waste": None if incident_section or not used else savings.waste(view, used),
-        "savings": None if period else savings.savings(view),
-        "accounts": monthly and monthly.accounts.to_dicts(),
-        "headlines": monthly and monthly.headlines.to_dicts(),
-        "energy_figures": figures.energy_figures(view),
-        "users": used and energy.largest(view, used),
-        "placement": None if period else workload.placement(view),
-        "whatif": None if period else whatif(view),
-        "findings": workload.findings(view),
+    view: View
+    vega: str
+
+    def nightly_files(self, stamp: str, root: str, previous: date | None) -> Files:
+        """Return the nightly report's files. The first page comes last, and carries `stamp`.
+
+        `root` is the path to reports/, and `previous` is the day of the report before this one.
+        """
+        files = self._shared_files | self._hotspot_pages(root) | {SCRIPT: self.vega}
+        for file, sections in _PAGES.items():
+            files[file] = template("page.html").render(
+                self._values,
+                sections=sections,
+                current="placement.html" if file == "applications.html" else file,
+                heading="" if file == "index.html" else NIGHTLY_PAGES.get(file, "Applications"),
+                # The first page holds its own copy of the script, so that it can be mailed alone.
+                vega=self.vega if file == "index.html" else "",
+                stamp=stamp,
+                root=root,
+                home="",
+                previous=previous,
+            )
+        return files
+
+    def period_files(self) -> Files:
+        """Return the files of a month's or an incident's report, which is one page."""
+        values = self._values
+        opening = [f"{name}.html" for name in ("incident", "accounts") if values[name]]
+        sections = [*opening, "map.html", *_HEAT, "energy.html", "data.html"]
+        page = _single_page(values, sections, vega=self.vega)
+        return self._shared_files | self._hotspot_pages(TWO_UP) | {"index.html": page}
+
+    def gauges(self) -> str:
+        """Return the text of coldaisle.prom."""
+        return metrics(self.view, self._used)
+
+    @cached_property
+    def _hotspots(self) -> pl.DataFrame:
+        return hotspots.list_hotspots(self.view)
+
+    @cached_property
+    def _used(self) -> EnergyUse | None:
+        span = energy.span(self.view)
+        return energy.spent(self.view, *span) if span else None
+
+    @cached_property
+    def _month(self) -> month.Month | None:
+        period, used = self.view.period, self._used
+        if not (period and period.before and used):
+            return None
+        return month.compare(self.view, period, used)
+
+    @cached_property
+    def _values(self) -> Section:
+        """Return what the templates show."""
+        view, period, used, monthly = self.view, self.view.period, self._used, self._month
+        incident_section = incident(view, period) if period and period.incident else None
+        span = energy.span(view)
+        return _basics(view) | {
+            "attention": None if period else attention.first_screen(view),
+            "changes": None if period else recent_changes(view),
+            "incident": incident_section,
+            "room": room.room(view, self._hotspots),
+            "hotspots": hotspots.hotspot_section(view, self._hotspots),
+            "shifts": shifts.recent_shifts(view),
+            "signatures": None if period else shifts.signature_groups(view),
+            "risk": risk(view),
+            "throttling": None if incident_section else throttling(view),
+            "room_sensor_charts": room.room_sensor_charts(view),
+            "time_charts": figures.time_charts(view),
+            "distributions": figures.distributions(view),
+            "span": span,
+            "energy": used and energy.energy(used),
+            "facility": span and energy.facility(view, *span),
+            "waste": None if incident_section or not used else savings.waste(view, used),
+            "savings": None if period else savings.savings(view),
+            "accounts": monthly and monthly.accounts.to_dicts(),
+            "headlines": monthly and monthly.headlines.to_dicts(),
+            "energy_figures": figures.energy_figures(view),
+            "users": used and energy.largest(view, used),
+            "placement": None if period else workload.placement(view),
+            "whatif": None if period else whatif(view),
+            "scores": None if period else view.read(MODEL_SCORES).to_dicts(),
+            "findings": workload.findings(view),
+            **({} if period else applications(view)),
+        }
+
+    @cached_property
+    def _shared_files(self) -> Files:
+        """Return the files that have no links: the CSV files and summary.md."""
+        view, values = self.view, self._values
+        columns = ("node", "rack", "slot", *list(HOTSPOTS.schema)[1:], "node_status")
+        tables = {"hotspots.csv": self._hotspots.select(columns)}
+        if self._month:
+            tables["accounts.csv"] = self._month.accounts
+            tables["month.csv"] = self._month.headlines.drop("title", "format")
+        if self._used and not values["incident"]:
+            tables["waste.csv"] = savings.wasteful_jobs(self._used)
+        if not view.period:
+            tables["savings.csv"] = view.read(SAVINGS)
+            tables["waste-notes.csv"] = savings.notes(view)
+            tables["attention.csv"] = view.read(ATTENTION)
+        files = {name: as_csv(rows) for name, rows in tables.items()} | _listed_files(values)
+        return files | {"summary.md": template("summary.md").render(values)}
+
+    def _hotspot_pages(self, root: str) -> Files:
+        return {
+            hotspot_page(row["node"]): template("hotspot.html").render(
+                hotspot=row, root=f"../{root}"
+            )
+            for row in self._hotspots.iter_rows(named=True)
+        }
+
+
+def event_files(view: View, stamp: str) -> Files:
+    """Return the files about the room event that is the view's period. Its page has `stamp`."""
+    assert view.period
+    values = _basics(view) | {"incident": incident(view, view.period), "stamp": stamp}
+    return _listed_files(values) | {
+        "index.html": _single_page(values, ["incident.html"], heading="Room event")
     }
-    files = {
-        f"hotspots/{node['hotspot']['page']}": template("hotspot.html").render(shared | node)
-        for node in node_pages(view, hotspot_rows)
+
+
+def lookup_pages(view: View) -> Files:
+    """Return the page that searches, and the pages that show a node, a job or a user."""
+    settings = view.settings
+    values = _basics(view) | {"name": settings.name, "root": "", "home": "", "current": ""}
+    values["reach"] = {
+        "first_job_day": data_files.first_job_day(view),
+        "first_recent_day": min(view.days[-data_files.RECENT_DAYS :], default=None),
+        "history_days": data_files.HISTORY_DAYS,
     }
-    files[SCRIPT] = vega
-    if monthly:
-        files["accounts.csv"] = as_csv(monthly.accounts)
-        files["month.csv"] = as_csv(monthly.headlines.drop("title", "format"))
-    if used and not incident_section:
-        files["waste.csv"] = as_csv(savings.wasteful_jobs(used))
-    if not period:
-        files["savings.csv"] = as_csv(view.read(SAVINGS))
-        files["waste-notes.csv"] = as_csv(savings.notes(view))
-        files["applications.html"] = template("applications.html").render(
-            shared | applications(view)
+    site = {"sites": {"": ""}, "currency": settings.cost.currency, "simulated": settings.simulated}
+    layouts = {"search": None} | {kind: page_layout(kind) for kind in KINDS}
+    return {
+        f"{kind}.html": template("lookup.html").render(
+            values, lookup=site | {"kind": kind, "layout": layout}
         )
-        files["attention.csv"] = as_csv(view.read(ATTENTION))
-        files["coldaisle.prom"] = metrics(view, used)
-    return files | {
-        "hotspots.csv": as_csv(
-            hotspot_rows.select("node", "rack", "slot", *list(HOTSPOTS.schema)[1:], "node_status")
-        ),
-        "summary.md": template("summary.md").render(page),
-        "index.html": template("index.html").render(page, vega=vega),
+        for kind, layout in layouts.items()
     }
 
 
-@cache
-def template(name: str) -> jinja2.Template:
-    """Load a template that escapes its values: for Markdown if it is `.md`, else for HTML."""
-    markdown = name.endswith(".md")
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=not markdown,
-        finalize=_escape_markdown if markdown else None,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
+def _basics(view: View) -> Section:
+    return {"view": view, "settings": view.settings, "zone": ZoneInfo(view.settings.timezone)}
+
+
+def _listed_files(values: Section) -> Files:
+    return {listing.file: as_csv(listing.rows) for listing in listings_in(values)}
+
+
+def _single_page(values: Section, sections: list[str], heading: str = "", vega: str = "") -> str:
+    """Return a page that lies two folders below reports/. Without `vega`, it uses the one there."""
+    links = {"root": TWO_UP, "home": TWO_UP, "current": "", "previous": None}
+    return template("page.html").render(
+        values | links, sections=sections, heading=heading, vega=vega
     )
-    environment.filters |= {
-        "number": _number,
-        "local_time": _local_time,
-        "quoted": shlex.quote,
-        "first_names": wording.first_names,
-        "counted": wording.count,
-        "shift_sentence": wording.shift_sentence,
-        "signal_name": wording.signal_name,
-    }
-    environment.globals |= {"outcomes": hotspots.OUTCOMES, "signals": hotspots.SIGNALS}
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.get_template(name)
-
-
-def _number(value: float | None, spec: str = ",") -> str:
-    return "" if value is None else format(value, spec)
-
-
-def _local_time(time: datetime | None, zone: ZoneInfo) -> str:
-    return f"{time.astimezone(zone):%F %H:%M}" if time else ""
-
-
-def _escape_markdown(value: object) -> str:
-    """Return a value as one line of text, with Markdown's special characters escaped."""
-    one_line = re.sub(r"\s+", " ", str(value))
-    return re.sub(r"[\\`*\[\]<>&|~@]|\b_|_\b", r"\\\g<0>", one_line)

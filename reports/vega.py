@@ -5,7 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 # The script's path within a report's folder.
-SCRIPT = "hotspots/vega.js"
+SCRIPT = "vega.js"
 
 
 def vega_script(reports: Path) -> str:

@@ -1,15 +1,16 @@
 """A report's access to the lake: its range of days, local times and optional pseudonyms."""
 
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
+from typing import Self
+from zoneinfo import ZoneInfo
 
 import polars as pl
 import polars.selectors as cs
 
-from coldaisle.analysis.stages import node_limits
+from coldaisle.analysis.thermal.limits import choose_limits
 from coldaisle.core.days import days_between
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
@@ -21,21 +22,22 @@ from coldaisle.core.tables import (
     NODE_THERMAL,
     NODES,
     ROOM_STEPS,
+    SENSOR_THRESHOLDS,
     Table,
 )
 from coldaisle.lake.store import Lake
 
+from .pseudonyms import Pseudonyms
+
 # The nightly report's charts over time cover this many days, or the look-back if that is longer.
 CHART_DAYS = 28
-# The columns in which a user's name may appear inside other text.
-_FREE_TEXT = ("job_name", "app", "account", "subject", "message", "text")
 
 
 @dataclass(frozen=True)
 class Period:
     """The month or incident that a report covers, from `start` up to but not including `end`.
 
-    `name` is the name of the report's folder. For a month, `before` is the start of the previous
+    `name` is the name of the report's folder, and is empty for a room event. For a month, `before` is the start of the previous
     month. A period without `before` is an incident.
     """
 
@@ -43,6 +45,16 @@ class Period:
     start: datetime
     end: datetime
     before: datetime | None = None
+
+    @classmethod
+    def month_of(cls, day: date, zone: str) -> Self:
+        """Return the month that holds a day, from midnight to midnight in a time zone."""
+        first = day.replace(day=1)
+        days = ((first + timedelta(days=shift)).replace(day=1) for shift in (0, 31, -1))
+        start, end, before = (
+            datetime.combine(d, time(), ZoneInfo(zone)).astimezone(UTC) for d in days
+        )
+        return cls(f"{first:%Y-%m}", start, end, before)
 
     @property
     def incident(self) -> bool:
@@ -87,7 +99,10 @@ class View:
     def limits(self) -> pl.DataFrame:
         """Return `node_limits`. Work it out if the last run was by a release without that table."""
         stored = self.lake.read(NODE_LIMITS)
-        return stored if len(stored) else node_limits.compute(self.lake, self.settings)[0]
+        if len(stored):
+            return stored
+        nodes, thresholds = self.lake.read(NODES), self.lake.read(SENSOR_THRESHOLDS)
+        return choose_limits(nodes, thresholds, self.settings.limits)
 
     @cached_property
     def statuses(self) -> dict[str, str]:
@@ -136,19 +151,19 @@ class View:
         """Read a table, with pseudonyms in place of user names if the site asks for them."""
         return self.with_pseudonyms(self.lake.read(table, days))
 
-    def read_period(self, table: Table, before: timedelta = timedelta()) -> pl.DataFrame:
-        """Read the rows of a daily table that overlap the period, extended back by `before`.
+    def over(self, start: datetime, end: datetime) -> "View":
+        """Return a view of the same lake over another period."""
+        return replace(self, period=Period("", start, end))
 
-        Without a period, read the rows of `chart_days` and ignore `before`.
-        """
+    def read_period(self, table: Table) -> pl.DataFrame:
+        """Read the rows of a daily table that overlap the period, or else those of `chart_days`."""
+        rows = self.read(table, self.chart_days)
         if not self.period:
-            return self.read(table, self.chart_days)
-        start, end = self.period.start - before, self.period.end
-        rows = self.read(table, days_between(start, end))
+            return rows
         ends = pl.col("time") + (
             pl.duration(seconds="step_s") if "step_s" in rows else timedelta(seconds=1)
         )
-        return rows.filter(ends > start, pl.col("time") < end)
+        return rows.filter(ends > self.period.start, pl.col("time") < self.period.end)
 
     def in_local_time(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Return the rows with their times as the site's local times, with no zone attached."""
@@ -157,49 +172,13 @@ class View:
 
     def with_pseudonyms(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Replace user names with pseudonyms, also in free text, if `report.pseudonyms` is set."""
-        names = [name for name in ("user_name", *_FREE_TEXT) if name in rows]
-        if not (self.settings.report.pseudonyms and names and self._pseudonyms):
-            return rows
-        return rows.with_columns(
-            pl.col(name).replace(
-                {text: self._replace_user_names(text) for text in rows[name].drop_nulls().unique()}
-            )
-            for name in names
-        )
-
-    def _replace_user_names(self, text: str) -> str:
-        known = self._pseudonyms
-        return known.get(text) or self._user_name_pattern.sub(lambda name: known[name[0]], text)
+        return self.pseudonyms.apply(rows)
 
     @cached_property
-    def _pseudonyms(self) -> dict[str, str]:
-        """Return each user's pseudonym, numbered in the order of the users' first jobs.
-
-        The numbers stay the same from night to night. They are not derived from the names, so
-        nobody can confirm a pseudonym by guessing a name.
-        """
-        users = (
-            self.lake.scan(JOBS)
-            .drop_nulls("user_name")
-            .group_by("user_name")
-            .agg(first=pl.coalesce("submit_time", "start_time").min(), job=pl.min("job_id"))
-            .sort("first", "job", "user_name", nulls_last=True)
-            .collect()
-        )
-        return {name: f"anon-{n}" for n, name in enumerate(users["user_name"], 1)}
-
-    @cached_property
-    def _user_name_pattern(self) -> re.Pattern[str]:
-        """Return a pattern that finds user names in text, trying the longest names first.
-
-        A match must not touch another letter. Names that are only digits are not searched for.
-        """
-        words = sorted(
-            (n for n in self._pseudonyms if n and not n.isdecimal()), key=len, reverse=True
-        )
-        return re.compile(
-            rf"(?<![A-Za-z])(?:{'|'.join(map(re.escape, words)) or '(?!)'})(?![A-Za-z])"
-        )
+    def pseudonyms(self) -> Pseudonyms:
+        """Return the users' pseudonyms. There are none unless `report.pseudonyms` is set."""
+        wanted = self.settings.report.pseudonyms
+        return Pseudonyms.of(self.lake.scan(JOBS)) if wanted else Pseudonyms({})
 
 
 def _span_of_degrees(temperatures: pl.Series) -> str:

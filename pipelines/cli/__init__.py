@@ -25,6 +25,7 @@ _COMMAND_MODULES = {
     "run": "run",
     "report": "report",
     "note": "report",
+    "show": "show",
     "query": "query",
     "status": "query",
     "inspect": "query",

@@ -1,8 +1,9 @@
 """Commands that write to a site without running the nightly job: `report` and `note`."""
 
 import difflib
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -15,12 +16,21 @@ from coldaisle.core.days import days_between
 from coldaisle.core.errors import UsageError
 from coldaisle.core.hostlist import expand_hostlist
 from coldaisle.core.tables import JOBS, NODE_DAYS, NODES
-from coldaisle.ingest.notes import Note, add_note, in_utc, read_notes, spelled
+from coldaisle.ingest.notes import Note, add_note, read_notes, spelled
+from coldaisle.lake.clusters import open_clusters
 from coldaisle.lake.site import SitePaths
-from coldaisle.reports.publish import publish_nightly, publish_period
+from coldaisle.reports.publish import TABLES_SHOWN, publish_nightly, publish_period
 from coldaisle.reports.view import Period
 
-from .options import FormatOption, FromOption, SiteOption, ToOption, parse_span, parse_time_option
+from .options import (
+    FormatOption,
+    FromOption,
+    SiteOption,
+    SitesOption,
+    ToOption,
+    parse_span,
+    parse_time_option,
+)
 from .output import Format, print_message, show
 
 
@@ -33,7 +43,7 @@ class NoteKind(StrEnum):
 
 
 def report(
-    site: SiteOption = Path(),
+    sites: SitesOption = None,
     month: Annotated[
         datetime | None,
         typer.Option(
@@ -44,17 +54,33 @@ def report(
     ] = None,
     first: FromOption = "",
     last: ToOption = "",
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            file_okay=False,
+            help="The folder for the overview of several sites. Default: reports/clusters in the"
+            " first site.",
+        ),
+    ] = None,
 ) -> None:
     """Write an HTML report and print its path.
 
     Give --month for a monthly report, or --from and --to for a period such as an incident. With
     neither, the command writes the nightly report again from the stored tables.
+
+    With several sites, it writes one overview of their tickets and of a month's totals.
     """
-    folder = SitePaths.open(site)
+    clusters = open_clusters(sites or [Path()])
+    folder, *others = clusters.values()
+    if others or out:
+        if first or last:
+            raise UsageError("An incident belongs to one site. Give one --site, and no --out.")
+        overview = (out or folder.report.with_name("clusters")).resolve()
+        print(_write_overview(clusters, month and _day_of(month), overview))
+        return
     period = _parse_period(month, first, last, folder.settings.timezone)
-    with folder.lake.writing(
-        on_wait=lambda: print_message("... waiting for another run to finish")
-    ):
+    with folder.lake.writing(_say_waiting):
         if period is None:
             publish_nightly(folder, folder.lake, again=True)
             print(folder.report)
@@ -70,6 +96,24 @@ def report(
             )
             raise UsageError(f"There are no readings or jobs in {period.name}. {hint}")
         print(publish_period(folder, period))
+
+
+def _write_overview(clusters: dict[str, SitePaths], month: date | None, folder: Path) -> Path:
+    """Write the overview of several sites. It only reads them, so it needs no write access."""
+    from coldaisle.reports.clusters import publish_overview
+
+    if any(folder == site.report.parent for site in clusters.values()):
+        raise UsageError(f"{folder} holds a site's own report. Give --out another folder.")
+    write = partial(publish_overview, clusters, month, folder)
+    for site in clusters.values():
+        if not site.report.with_name("search.html").exists():
+            print_message(f"warning: links to {site.root} will work after its next run.")
+        write = partial(site.lake.read_consistently, TABLES_SHOWN, write)
+    return write()
+
+
+def _say_waiting() -> None:
+    print_message("... waiting for another run to finish")
 
 
 def note(
@@ -152,14 +196,14 @@ def _parse_period(month: datetime | None, first: str, last: str, zone: str) -> P
     if (month and (first or last)) or bool(first) != bool(last):
         raise UsageError("Give either --month, or both --from and --to.")
     if month:
-        day = parse_time_option("--month", f"{month:%F}")
-        # These are the starts of this month, the next month and the previous month.
-        start, end, previous_start = (
-            in_utc((day + timedelta(days=shift)).replace(day=1), zone) for shift in (0, 31, -1)
-        )
-        return Period(f"{month:%Y-%m}", start, end, previous_start)
+        return Period.month_of(_day_of(month), zone)
     if not (times := parse_span(first, last, zone)):
         return None
     ends = parse_time_option("--from", first), parse_time_option("--to", last)
     names = (f"{m:%FT%H%M}" if isinstance(m, datetime) else str(m) for m in ends)
     return Period("_".join(names), *times)
+
+
+def _day_of(month: datetime) -> date:
+    """Return a month's first day. Raise `UsageError` if it is out of range."""
+    return parse_time_option("--month", f"{month:%F}")

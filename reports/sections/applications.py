@@ -5,6 +5,7 @@ import polars as pl
 from coldaisle.core.tables import APP_COMPARISONS, EDP_ESTIMATES, PLACEMENT, SHARING_SLOWDOWN
 
 from .. import charts
+from ..listing import Listing
 from ..view import View
 from . import Section
 
@@ -32,12 +33,10 @@ def applications(view: View) -> Section:
             row | {"chart": _edp_chart(estimates.filter(app=row["app"]))}
             for row in chosen.head(_MAX_APPS).to_dicts()
         ],
-        "swept": len(chosen),
-        "comparisons": comparisons.filter(clear).head(_MAX_ROWS).to_dicts(),
+        "swept": Listing(chosen, "swept.csv", _MAX_APPS),
+        "comparisons": Listing(comparisons.filter(clear), "comparisons.csv", _MAX_ROWS),
         "unclear": len(comparisons.filter(~clear)),
-        "comparison_count": len(comparisons.filter(clear)),
-        "sharing": sharing.head(_MAX_ROWS).to_dicts(),
-        "sharing_count": len(sharing),
+        "sharing": Listing(sharing, "sharing.csv", _MAX_ROWS),
     }
 
 

@@ -12,19 +12,12 @@ from coldaisle.core.tables import APP_PROFILES, FACILITY_DAYS, JOBS, NODE_STEPS,
 from coldaisle.core.tables.aggregates import sum_or_null, weighted_mean
 
 from .. import charts
+from ..listing import Listing
 from ..view import CHART_DAYS, View
 from . import Section
 from .series import colours_in_use, energy_bars_by_period
 
 _PARTS = {"jobs": charts.BLUE, "idle": charts.ORANGE, "unattributed": charts.GREY}
-_INTENSITIES = {
-    "cpu": charts.RED,
-    "cpu_memory": charts.INDIGO,
-    "memory": charts.SKY,
-    "gpu": charts.GREEN,
-    "light": charts.ORANGE,
-    "unknown": charts.GREY,
-}
 # Users and applications that each bar chart shows.
 _LARGEST = 20
 _DAY = timedelta(days=1)
@@ -106,24 +99,19 @@ def largest(view: View, used: EnergyUse) -> Section | None:
     if used.jobs.is_empty():
         return None
     size, unit = ("kwh", "kWh") if used.jobs["kwh"].count() else ("core_hours", "Core-hours")
-    specs, users = [], view.read(USER_PROFILES)
+    specs, listings, users = [], {}, view.read(USER_PROFILES)
     for owner, title, profiles in (
         ("user_name", "Users", users),
         ("app", "Applications", view.read(APP_PROFILES)),
     ):
-        top = (
-            totals(used.jobs, owner)
-            .join(
-                profiles.select(name=owner, series="intensity").unique("name", keep="first"),
-                "name",
-                maintain_order="left",
-            )
-            .select("name", "series", value=size)
-            .drop_nulls()
-            .head(_LARGEST)
-        )
+        intensities = profiles.select("intensity", name=owner).unique("name", keep="first")
+        rows = totals(used.jobs, owner).join(intensities, "name", maintain_order="left")
+        listings[title] = Listing(rows, f"{title.lower()}.csv", _LARGEST)
+        top = rows.select("name", series="intensity", value=size).drop_nulls().head(_LARGEST)
         if len(top):
-            spec = charts.bars(title, unit, colours_in_use(_INTENSITIES, top), 18 * len(top))
+            colours = colours_in_use(charts.INTENSITY_COLOURS, top)
+            spec = charts.bars(title, unit, colours, 18 * len(top))
+            spec = charts.linked(spec, "user", "name") if owner == "user_name" else spec
             specs.append(charts.chart_with_data(spec, rows=top))
     labels = users.group_by("intensity").len().sort("len", "intensity", descending=[True, False])
-    return {"count": len(users), "labels": labels.rows(), "charts": specs}
+    return {"count": len(users), "labels": labels.rows(), "charts": specs, "listings": listings}

@@ -1,6 +1,7 @@
 """Charts of measured power, energy and temperature, like those in the CRESCO6 study."""
 
-from datetime import datetime, timedelta
+from collections.abc import Mapping
+from datetime import datetime
 
 import polars as pl
 
@@ -29,13 +30,13 @@ _MAX_DOTS = 500
 
 
 def time_charts(
-    view: View, marks: dict[str, datetime | None], before: timedelta
+    view: View, marks: Mapping[str, datetime | None] | None = None
 ) -> list[charts.Spec]:
     """Return charts of the nodes' mean temperatures and total power over time.
 
-    `marks` labels times with vertical lines. A period's charts begin `before` ahead of its start.
+    `marks` labels times with vertical lines.
     """
-    steps = view.read_period(ROOM_STEPS, before)
+    steps = view.read_period(ROOM_STEPS)
     power = steps.drop_nulls("power_w").group_by("time").agg(value=pl.sum("power_w") / 1000)
     temperatures = steps.select("time", CPU="cpu_c", exhaust="exhaust_c", inlet="inlet_c").unpivot(
         index="time", variable_name="series"
@@ -49,7 +50,7 @@ def time_charts(
             power.with_columns(series=pl.lit("nodes with power readings")),
             "Total power",
             "kW",
-            {"nodes with power readings": charts.BLACK},
+            {"nodes with power readings": charts.INK},
             marks,
             zero=True,
         ),

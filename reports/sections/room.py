@@ -1,6 +1,7 @@
 """The sections about the machine room: rack maps, room events, cold spots and room sensors."""
 
-from datetime import date, datetime, timedelta
+from collections.abc import Mapping
+from datetime import date, datetime
 from math import ceil
 
 import polars as pl
@@ -12,6 +13,8 @@ from coldaisle.core.days import midnight
 from coldaisle.core.tables import NODE_DAYS, NODE_THERMAL, NODES, ROOM_EVENTS, ROOM_READINGS
 
 from .. import charts
+from ..links import EVENT_FOLDER
+from ..listing import Listing
 from ..view import View
 from . import Section
 from .series import chart_over_time
@@ -33,16 +36,18 @@ _ROOM_SENSORS = {
     "hot_aisle_c": ("hot aisle", charts.RED),
     "water_supply_c": ("supply water", charts.GREEN),
     "water_return_c": ("return water", charts.INDIGO),
-    "outdoor_c": ("outdoors", charts.BLACK),
+    "outdoor_c": ("outdoors", charts.INK),
 }
 # With more racks than this, a map is split into several charts.
 _MAX_RACKS_PER_MAP = 60
 # With more racks than this, each map takes the full width of the page.
 _MAX_RACKS_SIDE_BY_SIDE = 24
-# This many of a rack's highest occupied slots count as its top. heat.html states the number too.
+# This many of a rack's highest occupied slots count as its top. map.html states the number too.
 _TOP_SLOTS = 3
 # The most racks in the table of cold spots.
 _MAX_COLD_RACKS = 5
+# The most rows in the list of room events.
+_MAX_EVENTS = 50
 
 
 def room(view: View, hotspots: pl.DataFrame) -> Section:
@@ -66,6 +71,7 @@ def room(view: View, hotspots: pl.DataFrame) -> Section:
         row=pl.col("slot").fill_null(pl.int_range(1, pl.len() + 1).over("rack")),
     )
     positions = thermal.drop_nulls("position").select("peers", "position", "position_c").unique()
+    events, first_charted = room_events(view), midnight(min(view.chart_days, default=date.max))
     return {
         "judged": len(thermal.filter(COMPARED)),
         "maps": _rack_maps(placed, view.settings.thermal.margin_c),
@@ -75,18 +81,19 @@ def room(view: View, hotspots: pl.DataFrame) -> Section:
         .sort("peers", "position")
         .to_dicts(),
         "cold": _cold_spots(nodes, view.settings.thermal.margin_c),
-        "events": _room_events(view).to_dicts(),
+        "events": Listing(events, "room-events.csv", _MAX_EVENTS),
+        "recent_events": events.filter(pl.col("end_time") > first_charted).to_dicts(),
     }
 
 
 def room_sensor_charts(
-    view: View, marks: dict[str, datetime | None], before: timedelta
+    view: View, marks: Mapping[str, datetime | None] | None = None
 ) -> list[charts.Spec]:
     """Return charts of the room's temperature and humidity sensors over time.
 
-    `marks` labels times with vertical lines. A period's charts begin `before` ahead of its start.
+    `marks` labels times with vertical lines.
     """
-    readings = view.read_period(ROOM_READINGS, before)
+    readings = view.read_period(ROOM_READINGS)
     names = {measure: name for measure, (name, _) in _ROOM_SENSORS.items()}
     rows = readings.with_columns(series=pl.col("measure").replace(names))
     is_humidity = pl.col("measure") == "humidity_pct"
@@ -132,7 +139,7 @@ def _rack_maps(placed: pl.DataFrame, margin_c: float) -> list[charts.Spec]:
                 "node", "rack", "hot", slot="row", value=pl.col(field).round(1)
             )
             spec = charts.rack_map(_MAP_TITLES[field], shown, rows["slot"].n_unique(), round(limit))
-            specs.append(charts.chart_with_data(spec, rows=rows))
+            specs.append(charts.chart_with_data(charts.linked(spec, "node", "node"), rows=rows))
     return specs
 
 
@@ -184,21 +191,22 @@ def _cold_spots(nodes: pl.DataFrame, margin_c: float) -> Section | None:
     )
     return {
         "count": len(cold),
-        "racks": racks.head(_MAX_COLD_RACKS).to_dicts(),
-        "rack_count": len(racks),
+        "racks": Listing(racks, "cold-racks.csv", _MAX_COLD_RACKS),
         "measured": nodes["inlet_c"].count(),
         "overcooled": (nodes["inlet_c"] < RECOMMENDED_C[0]).sum(),
     }
 
 
-def _room_events(view: View) -> pl.DataFrame:
-    """Return the report's room events, newest first, each with a sentence in `description`."""
-    days = view.chart_days or [date.min]
-    start, end = midnight(days[0]), midnight(days[-1]) + timedelta(days=1)
+def room_events(view: View) -> pl.DataFrame:
+    """Return the room events of the period, or else all of them, newest first.
+
+    Each has a sentence in `description`, and the folder of its own report in `report`.
+    """
+    rows = view.read(ROOM_EVENTS)
     if view.period:
-        start, end = view.period.start, view.period.end
-    rows = view.read(ROOM_EVENTS).filter(pl.col("end_time") > start)
-    rows = rows.filter(pl.col("start_time") < end) if view.period else rows
+        rows = rows.filter(
+            pl.col("end_time") > view.period.start, pl.col("start_time") < view.period.end
+        )
     hours = (pl.col("end_time") - pl.col("start_time")).dt.total_minutes() / 60
     length = (
         pl.when(hours < (0 if view.daily else 48))
@@ -218,4 +226,5 @@ def _room_events(view: View) -> pl.DataFrame:
         pl.col("peak_c").round(1),
         pl.col("usual_c").round(1),
     )
-    return rows.with_columns(description=description).sort("start_time", descending=True)
+    described = rows.with_columns(description=description, report=EVENT_FOLDER)
+    return described.sort("start_time", "room", "kind", descending=True)

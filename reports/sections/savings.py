@@ -8,6 +8,7 @@ from coldaisle.analysis.workload.waste_notes import what_happened
 from coldaisle.core.tables import COOLING_MODEL, JOB_WASTE, SAVINGS, WASTE_KINDS, WASTE_NOTES
 from coldaisle.core.tables.aggregates import sum_or_null
 
+from ..listing import Listing
 from ..view import View
 from . import Section
 
@@ -52,10 +53,12 @@ def waste(view: View, used: EnergyUse) -> Section | None:
         "columns": [name for name in _AMOUNTS if kinds[name].sum()],
         "jobs_kwh": used.jobs["kwh"].sum(),
         "kinds": kinds.to_dicts(),
-        "owners": [
-            (title, top.head(_OWNERS_SHOWN).to_dicts(), len(top)) for title, top in owners.items()
-        ],
+        "owners": {
+            title: Listing(top, f"waste-by-{title.lower()}.csv", _OWNERS_SHOWN)
+            for title, top in owners.items()
+        },
         "jobs": _worst(sure, _SHOWN),
+        "counts": (len(sure), len(rows) - len(sure)),
         "time_outs": _worst(rows.filter(timed_out), _OWNERS_SHOWN),
         "notes": [] if view.period else notes(view).to_dicts(),
         "shown": _SHOWN,

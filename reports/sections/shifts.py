@@ -4,6 +4,7 @@ import polars as pl
 
 from coldaisle.core.tables import NODE_SHIFTS, NODE_SIGNATURES
 
+from ..listing import Listing
 from ..view import View
 from . import Section
 
@@ -11,7 +12,7 @@ from . import Section
 _MAX_ROWS = 200
 
 
-def recent_shifts(view: View) -> Section:
+def recent_shifts(view: View) -> Listing:
     """Return the shifts of the charts' days, and in the nightly report every drift still going on.
 
     Drifts that will reach a limit come first, the soonest at the top. Then come the largest rises.
@@ -27,7 +28,7 @@ def recent_shifts(view: View) -> Section:
             maintain_order=True,
         )
     )
-    return {"rows": rows.head(_MAX_ROWS).to_dicts(), "count": len(rows)}
+    return Listing(rows, "shifts.csv", _MAX_ROWS)
 
 
 def signature_groups(view: View) -> list[Section]:

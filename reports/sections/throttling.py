@@ -5,6 +5,7 @@ import polars as pl
 from coldaisle.analysis.thermal.throttling import sum_over_days
 from coldaisle.core.tables import JOB_THROTTLING, JOBS, NODE_DAYS
 
+from ..listing import Listing
 from ..view import View
 from . import Section
 
@@ -20,13 +21,11 @@ def throttling(view: View) -> Section:
     jobs = sum_over_days(days, JOBS.key, pl.col("observed_h")).filter(_THROTTLED_H > 0)
     owners = view.lake.scan(JOBS).select(*JOBS.key, "user_name", "app").join(jobs.lazy(), JOBS.key)
     throttled = nodes.filter(_THROTTLED_H > 0).sort(-_THROTTLED_H, "node")
-    worst_jobs = owners.sort(-_THROTTLED_H, *JOBS.key).head(_SHOWN).collect()
+    worst_jobs = owners.sort(-_THROTTLED_H, *JOBS.key).collect()
     return {
         "observed": len(nodes.filter(_THROTTLED_H.is_not_null())),
-        "node_count": len(throttled),
-        "nodes": throttled.head(_SHOWN).to_dicts(),
-        "job_count": len(jobs),
-        "jobs": view.with_pseudonyms(worst_jobs).to_dicts(),
+        "nodes": Listing(throttled, "throttled-nodes.csv", _SHOWN),
+        "jobs": Listing(view.with_pseudonyms(worst_jobs), "throttled-jobs.csv", _SHOWN),
         "capped_nodes": len(nodes.filter(pl.col("gpu_capped_h") > 0)),
         "capped_h": nodes["gpu_capped_h"].sum(),
     }

@@ -1,9 +1,10 @@
-"""The sections about placement advice, the models' scores and the quality of the data."""
+"""The sections about placement advice and the quality of the data."""
 
 import polars as pl
 
-from coldaisle.core.tables import FINDINGS, LADDERS, MODEL_SCORES, NODE_GRADES, PLACEMENT, STEERING
+from coldaisle.core.tables import FINDINGS, LADDERS, NODE_GRADES, PLACEMENT, STEERING
 
+from ..listing import Listing
 from ..view import View
 from . import Section
 
@@ -14,7 +15,7 @@ _MAX_FINDINGS_PER_KIND = 5
 
 
 def placement(view: View) -> Section:
-    """Return the nodes' grades, each application's advice, steering results and model scores."""
+    """Return the nodes' grades, each application's advice and the results of steering."""
     rows = view.read(PLACEMENT).filter(rank=1)
     loads = view.read(LADDERS).filter(rung=1).group_by(grade="lowest_grade")
     grades = (
@@ -26,12 +27,10 @@ def placement(view: View) -> Section:
     )
     advised = rows.filter(pl.col("basis") != "default")
     return {
-        "advised": advised.head(_MAX_ROWS).to_dicts(),
-        "advised_count": len(advised),
+        "advised": Listing(advised, "advice.csv", _MAX_ROWS),
         "unchanged": len(rows) - len(advised),
         "grades": grades.to_dicts() if grades["grade"].count() else [],
         "steering": view.read(STEERING).to_dicts(),
-        "scores": view.read(MODEL_SCORES).to_dicts(),
     }
 
 
@@ -50,9 +49,10 @@ def findings(view: View) -> Section:
     rows = rows.sort(
         pl.col("severity").cast(pl.Enum(["error", "warning", "info"])), maintain_order=True
     )
-    shown = rows.filter(pl.int_range(pl.len()).over("kind", "severity") < _MAX_FINDINGS_PER_KIND)
+    shown = pl.int_range(pl.len()).over("kind", "severity") < _MAX_FINDINGS_PER_KIND
     return {
-        "rows": shown.to_dicts(),
-        "count": len(rows),
+        "rows": Listing(
+            rows.sort(~shown, maintain_order=True), "findings.csv", rows.select(shown.sum()).item()
+        ),
         "problems": (rows["severity"] != "info").sum(),
     }

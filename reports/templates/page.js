@@ -1,17 +1,28 @@
-// Draw each chart. Its tables are stored by column to save space, and Vega needs them as rows.
-for (const element of document.querySelectorAll(".chart")) {
-  const spec = JSON.parse(element.firstElementChild.textContent);
-  for (const [name, table] of Object.entries(spec.datasets)) {
-    const columns = Object.entries(table);
-    spec.datasets[name] = (columns[0]?.[1] ?? []).map((_, row) =>
-      Object.fromEntries(columns.map(([key, values]) => [key, values[row]])));
-  }
-  vegaEmbed(element, spec, {actions: false, renderer: "svg"});
+// What every page does: draw its charts, and make its tables sortable and fit the screen.
+
+// Return the address of a node's, job's or user's page, for the site whose reports are at `root`.
+function pageOf(kind, name, root = document.body.dataset.root) {
+  return `${root}${kind}.html?name=${encodeURIComponent(name)}`;
+}
+
+// Return a table's rows, or those for which `wanted` is true of the row's number. To save space,
+// tables are stored by column.
+function rowsOf(table, wanted = () => true) {
+  const columns = Object.entries(table);
+  const numbers = [...(columns[0]?.[1] ?? []).keys()].filter(wanted);
+  return numbers.map(n => Object.fromEntries(columns.map(([name, values]) => [name, values[n]])));
+}
+
+function drawChart(element, spec) {
+  const link = spec.usermeta?.link;
+  if (link) for (const row of spec.datasets.rows) row.href = pageOf(link.kind, row[link.column]);
+  const theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  return vegaEmbed(element, spec, {actions: false, renderer: "svg", tooltip: {theme}});
 }
 
 // Sort a table when a heading is clicked. Numbers start in descending order, and text ascending.
-const collator = new Intl.Collator("en", {numeric: true});
-for (const heading of document.querySelectorAll(".sortable th")) {
+function makeSortable(heading) {
+  const collator = new Intl.Collator("en", {numeric: true});
   const numeric = heading.matches(".n");
   const button = document.createElement("button");
   button.append(...heading.childNodes);
@@ -28,3 +39,26 @@ for (const heading of document.querySelectorAll(".sortable th")) {
     body.append(...[...body.rows].sort((a, b) => !text(a) - !text(b) || (descending ? -1 : 1) * order(a, b)));
   });
 }
+
+// Show each row of a table that is wider than the page as a card, with the headings as labels.
+function fitTables() {
+  for (const table of document.querySelectorAll(".scroll > table")) {
+    table.classList.remove("cards");
+    if (table.offsetWidth <= table.parentNode.clientWidth + 1) continue;
+    const headings = [...table.tHead.rows[0].cells].map(cell => cell.textContent.trim());
+    for (const cell of table.querySelectorAll("td")) {
+      cell.dataset.label = headings[cell.cellIndex];
+      cell.classList.toggle("blank", !cell.textContent.trim());
+    }
+    table.classList.add("cards");
+  }
+}
+
+for (const element of document.querySelectorAll(".chart")) {
+  const spec = JSON.parse(element.firstElementChild.textContent);
+  for (const [name, table] of Object.entries(spec.datasets)) spec.datasets[name] = rowsOf(table);
+  drawChart(element, spec);
+}
+document.querySelectorAll(".sortable th").forEach(makeSortable);
+fitTables();
+addEventListener("resize", fitTables);

@@ -44,6 +44,29 @@ _SIGNALS = {
     "inlet": ("inlet temperature", "relative to the rest of the room"),
     "power": ("heat from extra power", "for the same work"),
 }
+# The wording of each `signal` in `hotspots` and `hotspot_thresholds`.
+HOTSPOT_SIGNALS = {
+    "heat": "CPU or exhaust",
+    "inlet": "inlet",
+    "socket": "one socket",
+    "gpu": "GPU",
+    "power": "heat from extra power",
+}
+# The wording of each `outcome` in `repairs`.
+REPAIR_OUTCOMES = {
+    "worked": "The repair worked",
+    "helped": "Cooler, but it was still a hotspot after the repair",
+    "no_change": "No clear change was measured",
+    "worse": "Hotter than before the repair",
+    "too_early": "Too little data before or after the repair to tell",
+}
+# The wording of each `kind` in `job_waste`.
+WASTE_TITLES = {
+    "idle_cpus": "Cores held but idle",
+    "idle_gpus": "GPUs held but idle",
+    "failed": "Failed jobs",
+    "timed_out": "Jobs that timed out",
+}
 # A list of racks or slots is shortened if it has more ranges than this.
 _MAX_RANGES = 8
 

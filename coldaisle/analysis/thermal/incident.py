@@ -1,98 +1,267 @@
-"""The effects of an incident: which nodes got warm in a period, and which jobs ran on them."""
+"""An incident: when a room's event began and ended, and which nodes, racks and jobs it hit."""
 
-from datetime import datetime, timedelta
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Literal, NamedTuple
 
 import polars as pl
 
+from coldaisle.core.days import days_between
+from coldaisle.core.tables import JOBS, NODE_DAYS, NODE_STEPS, ROOM_EVENTS
+from coldaisle.core.tables.aggregates import sum_or_null
+from coldaisle.lake.access import Tables
+
+from ..workload.job_readings import job_runs, job_steps
 from .limits import limits_to_join
 
-# Readings from this long before an incident show what is normal for each node.
-BASELINE_PERIOD = timedelta(days=1)
-# An inlet counts as warmed if it rises by this share of `margin_c`, as in a room event.
-_RISE_MARGIN_SHARE = 0.75
+# An inlet is warm from this share of `margin_c` above its usual daily high, as in a room event.
+WARM_MARGIN_SHARE = 0.75
+# It is rising from this share on.
+_RISING_MARGIN_SHARE = 0.25
+# The onset and the end are looked for this far outside the period that was asked for.
+SEARCH_MARGIN = timedelta(days=3)
+# This many days with readings show what is usual for a node.
+_USUAL_DAYS = 7
+# An event needs at least this many nodes at once, or all nodes if the cluster has fewer.
+MIN_NODES = 3
+# It also needs this share of the nodes, because in a large room a few are always unusual.
+_MIN_SHARE = {"inlet": 0.01, "cpu": 0.1}
+# An event lasts for as long as this share of the nodes that it hit are still above normal.
+_EDGE_SHARE = 0.1
+# A pause of at most this long does not end an event.
+_MAX_PAUSE = timedelta(hours=1)
+_FAILED_STATES = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
+
+Sensor = Literal["inlet", "cpu"]
 
 
-def affected_nodes(
-    steps: pl.LazyFrame, start: datetime, end: datetime, limits: pl.DataFrame, margin_c: float
-) -> pl.DataFrame:
-    """Return the nodes whose inlet warmed, or whose CPU newly reached its limit, in a period.
+class Event(NamedTuple):
+    """An event, and the sensor in which it showed.
 
-    Each node is compared with its own readings in the 24 hours before `start`. If it has none, its
-    cooler steps within the period give its usual inlet temperature instead, and its CPU does not
-    count as newly hot. Nodes whose inlet rose most come first. `limits` is `node_limits`.
+    `began_earlier` and `goes_on` say that the readings which were searched begin or end inside it.
     """
-    time, inlet, hot = pl.col("time"), pl.col("inlet_c"), pl.col("cpu_c") >= pl.col("cpu_limit_c")
-    ends = time + pl.duration(seconds="step_s")
-    steps = steps.filter(time.is_between(start - BASELINE_PERIOD, end, "left")).select(
-        "node", "time", "step_s", "inlet_c", "cpu_c", during=ends > start
+
+    onset: datetime
+    end: datetime
+    sensor: Sensor
+    began_earlier: bool = False
+    goes_on: bool = False
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The nodes' steps beside what is usual for each node. `limits` is `node_limits`."""
+
+    tables: Tables
+    usual: pl.DataFrame
+    margin_c: float
+
+    @classmethod
+    def before(
+        cls, time: datetime, tables: Tables, limits: pl.DataFrame, margin_c: float
+    ) -> "Readings":
+        """Take as usual the seven days before `time`, or the first seven if there are fewer.
+
+        A node's usual inlet is the median of its daily highs. One day alone may be that of the
+        event, so then its mean is taken.
+        """
+        high = pl.col("inlet_max_c")
+        usual = (
+            tables.scan(NODE_DAYS, _usual_days(tables, time))
+            .group_by("node")
+            .agg(
+                usual_c=pl.when(high.count() > 1)
+                .then(high.quantile(0.5, "lower"))
+                .otherwise(pl.mean("inlet_c")),
+                usually_cool=pl.col("cpu_over_h").filter(pl.col("day") < time.date()).max() == 0,
+            )
+            .collect()
+        )
+        return cls(tables, limits_to_join(limits).join(usual, "node", "left"), margin_c)
+
+    def by_day(self, start: datetime, end: datetime) -> Iterator[pl.LazyFrame]:
+        """Yield the steps that overlap a span, one day at a time so as to limit memory use.
+
+        `inlet_hit` says that the inlet is warm, and `cpu_hit` that the CPU is at a limit which it
+        does not usually reach. `inlet_raised` and `cpu_raised` are the weaker signs of the same.
+        """
+        rise, at_limit = pl.col("rise_c"), pl.col("cpu_c") >= pl.col("cpu_limit_c")
+        stored = set(self.tables.days(NODE_STEPS))
+        for days in [[day] for day in days_between(start, end) if day in stored] or [[]]:
+            yield (
+                self.tables.scan(NODE_STEPS, days)
+                .select("node", "time", "step_s", "inlet_c", "cpu_c")
+                .with_columns(end=pl.col("time") + pl.duration(seconds="step_s"))
+                .filter(pl.col("end") > start, pl.col("time") < end)
+                .join(self.usual.lazy(), "node", "left")
+                .with_columns(rise_c=pl.col("inlet_c") - pl.col("usual_c"), at_limit=at_limit)
+                .with_columns(
+                    inlet_hit=rise >= WARM_MARGIN_SHARE * self.margin_c,
+                    inlet_raised=rise > _RISING_MARGIN_SHARE * self.margin_c,
+                    cpu_hit=at_limit & pl.col("usually_cool"),
+                    cpu_raised=at_limit,
+                )
+            )
+
+    def count(self, flag: pl.Expr, start: datetime, end: datetime) -> pl.DataFrame:
+        """Return each step's `time`, `end`, number of nodes with a `flag` and number of `nodes`."""
+        counts = (
+            steps.group_by("time").agg(pl.first("end"), flagged=flag.sum(), nodes=pl.len())
+            for steps in self.by_day(start, end)
+        )
+        return pl.concat(day.collect() for day in counts).sort("time")
+
+
+def find_event(
+    tables: Tables, start: datetime, end: datetime, limits: pl.DataFrame, margin_c: float
+) -> tuple[Event | None, Readings]:
+    """Return the largest event that overlaps a period, or None, and the readings to judge it by.
+
+    The event may begin before the period and end after it. A room event counts first, then warm
+    inlets in part of a room, and then CPUs at their limit.
+    """
+    room = _largest_room_event(tables.read(ROOM_EVENTS), start, end)
+    readings = Readings.before(
+        room["start_time"][0] if len(room) else start, tables, limits, margin_c
     )
-    steps = steps.join(limits_to_join(limits).lazy(), "node", "left", maintain_order="left")
-    baseline = steps.group_by("node").agg(
-        usual_c=pl.coalesce(inlet.filter(~pl.col("during")).quantile(0.9), inlet.quantile(0.1)),
-        was_hot=hot.filter(~pl.col("during")).any() | pl.col("during").all(),
-    )
-    rise = inlet - pl.col("usual_c")
-    rising = rise > _RISE_MARGIN_SHARE * margin_c / 3
-    first_warm_time = time.filter(rise >= _RISE_MARGIN_SHARE * margin_c).min()
+    if len(room):
+        seed = Event(room["start_time"][0], room["end_time"][0], "inlet")
+        return (_with_edges(seed, readings) if room["kind"][0] == "sudden_rise" else seed), readings
+    sensors: tuple[Sensor, ...] = ("inlet", "cpu")
+    for sensor in sensors:
+        counts = readings.count(pl.col(f"{sensor}_hit"), start, end)
+        nodes, flagged = pl.max("nodes"), pl.col("flagged")
+        least = pl.max_horizontal(
+            nodes.clip(0, MIN_NODES), _MIN_SHARE[sensor] * nodes, _EDGE_SHARE * flagged.max()
+        )
+        if len(runs := _runs(counts.filter(flagged >= least))):
+            first, last, _ = runs.sort("flagged", "time").row(-1)
+            # The first guess at the onset picks better days of reference than the period did.
+            onset = _with_edges(Event(first, last, sensor), readings).onset
+            readings = Readings.before(onset, tables, limits, margin_c)
+            return _with_edges(Event(first, last, sensor), readings), readings
+    return None, readings
+
+
+def days_read(tables: Tables, start: datetime, end: datetime) -> list[date]:
+    """Return the days whose readings decide what is found about a room event."""
+    return _usual_days(tables, start) + days_between(start - SEARCH_MARGIN, end + SEARCH_MARGIN)
+
+
+def _usual_days(tables: Tables, time: datetime) -> list[date]:
+    days = tables.days(NODE_DAYS)
+    earlier = sum(day < time.date() for day in days)
+    return days[: max(earlier, _USUAL_DAYS)][-_USUAL_DAYS:]
+
+
+def _largest_room_event(events: pl.DataFrame, start: datetime, end: datetime) -> pl.DataFrame:
+    """Return at most one of the room events in a period. A warm spell must lie mostly inside it."""
+    began, ended = pl.col("start_time"), pl.col("end_time")
+    overlap = pl.min_horizontal(ended, end) - pl.max_horizontal(began, start)
+    size = (pl.col("peak_c") - pl.col("usual_c")) * overlap.dt.total_seconds()
+    counts = (pl.col("kind") == "sudden_rise") | (2 * overlap >= ended - began)
+    return events.filter(overlap > timedelta(), counts).sort(size, began, "room").tail(1)
+
+
+def _runs(counts: pl.DataFrame) -> pl.DataFrame:
+    """Join the rows of `Readings.count` that follow each other. Return time, end and flagged."""
+    pause = pl.col("time") - pl.col("end").shift()
     return (
-        steps.filter("during")
-        .join(baseline, "node")
+        counts.group_by(run=(pause > _MAX_PAUSE).fill_null(True).cum_sum(), maintain_order=True)
+        .agg(pl.min("time"), pl.max("end"), pl.sum("flagged"))
+        .drop("run")
+    )
+
+
+def _with_edges(seed: Event, readings: Readings) -> Event:
+    """Extend an event both ways, for as long as a tenth of the nodes that it hit are raised."""
+    hit = affected_nodes(readings, seed).filter(f"{seed.sensor}_hit")["node"]
+    raised = pl.col(f"{seed.sensor}_raised") & pl.col("node").is_in(hit.implode())
+    counts = readings.count(raised, seed.onset - SEARCH_MARGIN, seed.end + SEARCH_MARGIN)
+    least = max(_EDGE_SHARE * len(hit), min(len(hit), 2), 1)
+    runs = _runs(counts.filter(pl.col("flagged") >= least)).filter(
+        pl.col("end") > seed.onset, pl.col("time") < seed.end
+    )
+    onset, end = (runs["time"][0], runs["end"][-1]) if len(runs) else seed[:2]
+    return Event(onset, end, seed.sensor, onset <= counts["time"][0], end >= counts["end"][-1])
+
+
+def affected_nodes(readings: Readings, event: Event) -> pl.DataFrame:
+    """Return the nodes whose inlet was warm, or whose CPU unusually reached its limit, in an event.
+
+    `hit_at` is the first step in which that was so. Nodes whose inlet rose most come first.
+    """
+    hit = pl.col("inlet_hit") | pl.col("cpu_hit")
+    peaks = pl.max("rise_c", "inlet_c", "cpu_c")
+    days = (
+        steps.group_by("node").agg(
+            peaks,
+            pl.any("inlet_hit", "cpu_hit"),
+            over_h=sum_or_null(pl.col("at_limit") * pl.col("step_s")) / 3600,
+            hit_at=pl.col("time").filter(hit).min(),
+        )
+        for steps in readings.by_day(event.onset, event.end)
+    )
+    return (
+        pl.concat(day.collect() for day in days)
         .group_by("node")
+        .agg(peaks, pl.any("inlet_hit", "cpu_hit"), sum_or_null(pl.col("over_h")), pl.min("hit_at"))
+        .filter(hit)
+        .rename({"inlet_c": "inlet_max_c", "cpu_c": "cpu_max_c"})
+        .sort(-pl.col("rise_c"), -pl.col("cpu_max_c"), "node", nulls_last=True)
+    )
+
+
+def affected_racks(affected: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    """Sum up `affected_nodes` by rack, beside the number of `nodes` in each rack."""
+    return (
+        nodes.drop_nulls("rack")
+        .join(affected, "node", "left")
+        .group_by("rack")
         .agg(
-            pl.col("was_hot").first(),
-            rise_c=rise.max(),
-            inlet_max_c=inlet.max(),
-            cpu_max_c=pl.max("cpu_c"),
-            over_h=(hot * pl.col("step_s")).sum() / 3600,
-            # The rise starts after the last normal step before the inlet was warm. An earlier small
-            # rise may only be the flicker of a sensor that reports whole degrees.
-            warm_from=pl.coalesce(ends.filter(~rising, time < first_warm_time).max(), time.min()),
-            hot_from=time.filter(hot).min(),
+            pl.min("hit_at"),
+            pl.max("rise_c", "inlet_max_c", "cpu_max_c"),
+            affected=pl.count("hit_at"),
+            nodes=pl.len(),
         )
-        .with_columns(warmed=(pl.col("rise_c") >= _RISE_MARGIN_SHARE * margin_c).fill_null(False))
-        .filter(pl.col("warmed") | ((pl.col("over_h") > 0) & ~pl.col("was_hot")))
-        .with_columns(onset=pl.when("warmed").then("warm_from").otherwise("hot_from"))
-        .sort(
-            "warmed",
-            "rise_c",
-            "cpu_max_c",
-            "node",
-            descending=[True, True, True, False],
-            nulls_last=True,
+        .filter(pl.col("affected") > 0)
+        .sort(-pl.col("rise_c"), "rack", nulls_last=True)
+    )
+
+
+def affected_jobs(readings: Readings, event: Event, affected: pl.DataFrame) -> pl.DataFrame:
+    """Return the jobs that ran on an affected node during an event. Those that failed come first.
+
+    A job's peaks are those of its own nodes, in the steps of the event that began while it ran.
+    """
+    runs = (
+        job_runs(readings.tables.scan(JOBS))
+        .filter(pl.col("start_time") < event.end, pl.col("until") > event.onset)
+        .with_columns(
+            affected_nodes=pl.col("nodes").list.filter(
+                pl.element().is_in(affected["node"].implode())
+            )
         )
+        .filter(pl.col("affected_nodes").list.len() > 0)
         .collect()
     )
-
-
-def onset(nodes: pl.DataFrame) -> datetime | None:
-    """Return the time by which a tenth of the warmed nodes had begun to warm, or None.
-
-    `nodes` comes from `affected_nodes`. Waiting for a tenth keeps one early node among many from
-    setting the time. If no inlet warmed, the times when the CPUs reached their limit are used.
-    """
-    times = nodes.filter(pl.col("warmed") | ~pl.col("warmed").any())["onset"].sort()
-    return times[len(times) // 10] if len(times) else None
-
-
-def affected_jobs(jobs: pl.DataFrame, nodes: pl.DataFrame, end: datetime) -> pl.DataFrame:
-    """Return the jobs that ran on an affected node between that node's onset and `end`.
-
-    `nodes` comes from `affected_nodes`. Jobs that failed in that time come first.
-    """
-    ended = pl.col("end_time")
-    failed = (ended <= end) & pl.col("state").is_in(["FAILED", "NODE_FAIL", "BOOT_FAIL"])
-    first_onset = nodes["onset"].min() or end
+    peak = pl.max("cpu_c", "inlet_c")
+    days = (
+        job_steps(steps.select("node", "time", "cpu_c", "inlet_c").collect(), runs)
+        for steps in readings.by_day(event.onset, event.end)
+    )
+    peaks = pl.concat(day.group_by(JOBS.key).agg(peak) for day in days).group_by(JOBS.key).agg(peak)
+    failed = (pl.col("end_time") <= event.end) & pl.col("state").is_in(_FAILED_STATES)
     return (
-        jobs.filter(pl.col("start_time") < end, (ended > first_onset).fill_null(True))
-        .explode("nodes")
-        .join(nodes, left_on="nodes", right_on="node")
-        .filter((ended > pl.col("onset")).fill_null(True))
-        .group_by("job_id", "attempt")
-        .agg(
-            pl.col("user_name", "job_name", "state", "end_time").first(),
-            pl.max("cpu_max_c", "rise_c"),
-            affected=pl.len(),
+        runs.join(peaks, JOBS.key, "left")
+        .select(
+            *JOBS.key,
+            *("job_name", "user_name", "state", "start_time", "end_time"),
+            *("nodes", "affected_nodes"),
+            cpu_max_c="cpu_c",
+            inlet_max_c="inlet_c",
+            failed=failed.fill_null(False),
         )
-        .with_columns(failed=failed.fill_null(False))
-        .sort("failed", "cpu_max_c", "job_id", descending=[True, True, False], nulls_last=True)
+        .sort(~pl.col("failed"), -pl.col("cpu_max_c"), *JOBS.key, nulls_last=True)
     )

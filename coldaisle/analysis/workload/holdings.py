@@ -10,6 +10,16 @@ from coldaisle.core.tables import TIME, UNFINISHED_STATES
 # Every job counts as using at least this share of its cores, because a job that used no CPU time
 # still holds memory and does I/O.
 _MIN_CPU_USE = 0.05
+# Whether a row of `jobs` held any known node. One that finished at an unknown time is left out.
+HELD_NODES = (
+    pl.col("start_time").is_not_null()
+    & (pl.col("end_time").is_not_null() | pl.col("state").is_in(UNFINISHED_STATES).fill_null(True))
+    & (pl.col("nodes").list.len() > 0)
+)
+# When it gave them back. A running job holds its nodes for its elapsed time. If that is unknown,
+# the job holds them until its time limit, or indefinitely if it has no limit.
+_HELD_S = pl.coalesce("elapsed_s", "time_limit_s", 1e9).clip(0, 1e9).cast(pl.Int64)
+HELD_UNTIL = pl.coalesce("end_time", pl.col("start_time") + pl.duration(seconds=_HELD_S))
 
 
 def holdings_by_day(
@@ -20,22 +30,13 @@ def holdings_by_day(
     `cores_held` and `gpus_held` are per node, `gpu_ids` has an entry for each node or is null,
     and `use` is the job's CPU efficiency. Days before the first job or after the last are left
     out, because the accounting does not cover them.
-
-    A running job holds its nodes for its elapsed time. If that is unknown, the job holds them
-    until its time limit, or indefinitely if it has no limit.
     """
     start, end, day = pl.col("start"), pl.col("end"), pl.col("day")
-    held_s = pl.coalesce("elapsed_s", "time_limit_s", 1e9).clip(0, 1e9)
     use = pl.col("cpu_s") / (pl.col("elapsed_s") * pl.col("cpus"))
     gpu_ids = pl.col("gpu_ids").str.split(";")
     spans = (
         jobs.lazy()
-        .filter(
-            pl.col("start_time").is_not_null(),
-            pl.col("end_time").is_not_null()
-            | pl.col("state").is_in(UNFINISHED_STATES).fill_null(True),
-            pl.col("nodes").list.len() > 0,
-        )
+        .filter(HELD_NODES)
         .select(
             "job_id",
             "attempt",
@@ -48,9 +49,7 @@ def holdings_by_day(
             gpus_held=pl.col("gpus") / pl.col("nodes").list.len(),
             use=use.fill_nan(None).clip(_MIN_CPU_USE, 1).fill_null(1),
             start="start_time",
-            end=pl.coalesce(
-                "end_time", pl.col("start_time") + pl.duration(seconds=held_s.cast(pl.Int64))
-            ),
+            end=HELD_UNTIL,
         )
         .collect()
     )

@@ -122,13 +122,19 @@ class Cost(Section):
 
 
 class Report(Section):
-    """The [report] section: how long reports are kept, and whether they name users."""
+    """The [report] section: how far back reports reach, and whether they name users."""
 
     keep_days: int = Field(
         default=30,
         ge=0,
         le=36_500,
         description="Days to keep the dated copies of the report; 0 keeps none",
+    )
+    lookup_days: int = Field(
+        default=28,
+        ge=1,
+        le=36_500,
+        description="Days of jobs that the pages can look up; `coldaisle show` reaches them all",
     )
     pseudonyms: bool = Field(
         default=False, description="Replace user names with pseudonyms in reports"

@@ -1,0 +1,13 @@
+"""The lookup of one node, job or user, by `coldaisle show` and in the report's pages.
+
+`nodes`, `jobs` and `users` work out the figures, as a few tables. A TOML file for each kind says
+how to word and arrange them: start at `layout`. Two small programs follow that file, so they agree:
+`text` for the terminal, and `templates/lookup.js` in the browser, which gets its tables from the
+files that `data_files` writes.
+"""
+
+import polars as pl
+
+# The tables about one or many nodes, jobs or users, by the names that the layout uses. The table
+# `facts` has one row for each of them.
+Story = dict[str, pl.DataFrame]

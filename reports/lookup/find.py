@@ -1,0 +1,91 @@
+"""The search for one node, job or user in all of a site's history."""
+
+import difflib
+
+import polars as pl
+
+from coldaisle.core.tables import JOBS, NODE_DAYS, NODES
+
+from ..view import View
+from . import Story
+from .jobs import days_of, job_readings, job_story, priced_jobs, runs_on
+from .layout import Kind
+from .nodes import daily_readings, node_story
+from .users import user_story
+
+# The most names that are suggested after a near miss.
+_MAX_SUGGESTIONS = 5
+# A job's ID is compared letter by letter with only this many IDs: those that begin most like it.
+_MAX_COMPARED = 3000
+
+
+def find(view: View, kind: Kind, name: str, days: int) -> Story | None:
+    """Return the story of a node, job or user, or None if the site has none by that name.
+
+    A node's story has its readings of the last `days` days on which the site has any.
+    """
+    if kind == "node":
+        return _find_node(view, name, days)
+    return _find_job(view, name) if kind == "job" else _find_user(view, name)
+
+
+def _find_node(view: View, name: str, days: int) -> Story | None:
+    names = view.lake.read(NODES)["node"]
+    matches = [name] if name in names else names.filter(names.str.to_lowercase() == name.lower())
+    if len(matches) != 1:
+        return None
+    wanted = pl.col("node") == matches[0]
+    jobs = view.lake.scan(JOBS).filter(pl.col("nodes").list.contains(pl.lit(matches[0]))).collect()
+    readings = daily_readings(view, view.lake.days(NODE_DAYS)[-days:], wanted)
+    return node_story(view, view.with_pseudonyms(jobs), wanted) | {"days": readings}
+
+
+def _find_job(view: View, name: str) -> Story | None:
+    """Find a job by its ID, or else a task of a job array by its plain number."""
+    found = (
+        view.lake.scan(JOBS)
+        .filter((pl.col("job_id") == name) | (pl.col("raw_id") == name))
+        .select("job_id", "user_name")
+        .collect()
+    )
+    if found.is_empty():
+        return None
+    wanted = pl.col("job_id") == (name if name in found["job_id"] else found["job_id"][0])
+    same_user = pl.col("user_name").is_in(found["user_name"].implode())
+    history = priced_jobs(view, wanted | same_user)
+    jobs = history.filter(wanted)
+    runs = {day: runs_on(day, jobs) for day in days_of(view, jobs)}
+    readings = [job_readings(view, day, rows) for day, rows in runs.items() if len(rows)]
+    return job_story(view, history, wanted) | (
+        {"readings": pl.concat(readings)} if readings else {}
+    )
+
+
+def _find_user(view: View, name: str) -> Story | None:
+    """Find a user by pseudonym or by real name. The story has the pseudonym either way."""
+    real_names = {pseudonym: real for real, pseudonym in view.pseudonyms.by_name.items()}
+    history = priced_jobs(view, pl.col("user_name") == real_names.get(name, name))
+    return user_story(view, history, pl.lit(True)) if len(history) else None
+
+
+def known_names(view: View, kind: Kind) -> pl.Series:
+    """Return the names of a kind that the site knows, with pseudonyms in place of users' names."""
+    table, column = {"node": (NODES, "node"), "job": (JOBS, "job_id"), "user": (JOBS, "user_name")}[
+        kind
+    ]
+    names = view.lake.scan(table).select(column).drop_nulls().unique().collect()
+    return view.with_pseudonyms(names).to_series()
+
+
+def suggestions(name: str, known: pl.Series) -> list[str]:
+    """Return the known names that hold `name`, such as an array's tasks, or else similar ones."""
+    lower = known.str.to_lowercase()
+    if len(holding := known.filter(lower.str.contains(name.lower(), literal=True))):
+        shortest = holding.to_frame("name").sort(pl.col("name").str.len_chars(), "name")
+        return shortest["name"].head(_MAX_SUGGESTIONS).to_list()
+    for length in range(1, len(name) + 1):
+        alike = known.filter(known.str.starts_with(name[:length]))
+        if len(known) <= _MAX_COMPARED or alike.is_empty():
+            break
+        known = alike
+    return difflib.get_close_matches(name, known.sort().head(_MAX_COMPARED), _MAX_SUGGESTIONS)

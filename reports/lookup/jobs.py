@@ -1,0 +1,260 @@
+"""The figures in the lookup of a job. job.toml words and arranges them."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import polars as pl
+
+from coldaisle.analysis.attention.wording import CAUSE_LABEL, WASTE_TITLES
+from coldaisle.analysis.facility.rates import Rates, cost_and_co2
+from coldaisle.analysis.thermal.throttling import sum_over_days
+from coldaisle.analysis.workload.holdings import HELD_UNTIL
+from coldaisle.analysis.workload.job_readings import job_runs, job_steps
+from coldaisle.core.tables import (
+    HOTSPOT_EPISODES,
+    JOB_DAYS,
+    JOB_ENERGY,
+    JOB_FORECASTS,
+    JOB_PROFILES,
+    JOB_THROTTLING,
+    JOB_WASTE,
+    JOBS,
+    NODE_STEPS,
+    NODES,
+    ROOM_EVENTS,
+    Table,
+)
+
+from ..links import EVENT_FOLDER
+from ..view import View
+from . import Story
+
+# Jobs are alike if they agree in these columns.
+_ALIKE = ("user_name", "app", "cpus", "gpus")
+# A job is compared with the last this many like jobs, if there are at least `_MIN_LIKE_JOBS`.
+_MAX_LIKE_JOBS = 20
+_MIN_LIKE_JOBS = 3
+# The energy of two jobs is compared only if this share of each one's power is known.
+_MIN_COVERAGE = 0.9
+# A job's readings are reduced to at most this many rows a day.
+_ROWS_PER_DAY = 24
+_BYTES_PER_GB = 2**30
+_ENERGY_BASES = {
+    "measured": "Measured on nodes that it had to itself.",
+    "apportioned": "A modelled share of its nodes' measured power.",
+    "reported": "Reported by the scheduler for whole nodes, with any other jobs on them.",
+}
+_FORECASTS = ("time_s", "time_low_s", "time_high_s", "power_w", "power_low_w", "power_high_w")
+
+
+def priced_jobs(view: View, wanted: pl.Expr) -> pl.DataFrame:
+    """Return the `wanted` rows of `jobs` with their intensity, `kwh`, `cost` and `co2_kg`."""
+    jobs = view.lake.scan(JOBS).filter(wanted).collect()
+    for table in (JOB_ENERGY, JOB_PROFILES):
+        jobs = jobs.join(rows_about(view, table, jobs), JOBS.key, "left", maintain_order="left")
+    jobs = jobs.with_columns(kwh=pl.col("energy_j") / 3.6e6)
+    ended = pl.coalesce("end_time", pl.col("start_time") + pl.duration(seconds="elapsed_s"))
+    rates = Rates.of(view.lake, view.settings)
+    priced = rates.with_means(jobs, pl.col("start_time"), ended)
+    return view.with_pseudonyms(priced.with_columns(**cost_and_co2(pl.col("kwh"))))
+
+
+def rows_about(
+    view: View, table: Table, jobs: pl.DataFrame, days: Sequence[date] | None = None
+) -> pl.DataFrame:
+    """Read the rows of a table that have the ID of one of the jobs."""
+    ids = jobs["job_id"].implode()
+    return view.lake.scan(table, days).filter(pl.col("job_id").is_in(ids)).collect()
+
+
+def days_of(view: View, jobs: pl.DataFrame) -> list[date]:
+    """Return the days with readings from the first start of the jobs to their last end."""
+    first, last = job_runs(jobs).select(pl.min("start_time"), pl.max("until")).collect().row(0)
+    stored = view.lake.days(NODE_STEPS)
+    return [day for day in stored if first and first.date() <= day <= last.date()]
+
+
+def job_story(view: View, history: pl.DataFrame, wanted: pl.Expr) -> Story:
+    """Return the facts about the `wanted` jobs, their waste, and the heat that they met.
+
+    `history` comes from `priced_jobs`, and must also hold the earlier jobs of the same users.
+    """
+    jobs = history.filter(wanted)
+    days, runs = days_of(view, jobs), job_runs(jobs).collect()
+    covered = pl.sum("covered_s")
+    sharing = (
+        view.lake.scan(JOB_DAYS, days)
+        .filter(pl.col("job_id").is_in(jobs["job_id"].implode()))
+        .group_by(JOBS.key)
+        .agg(shared=(1 - pl.sum("alone_s") / covered).fill_nan(None))
+        .collect()
+    )
+    throttling = rows_about(view, JOB_THROTTLING, jobs, days)
+    for more in (
+        sharing,
+        sum_over_days(throttling, JOBS.key, pl.col("observed_h")),
+        rows_about(view, JOB_FORECASTS, jobs).select(*JOBS.key, *_FORECASTS),
+        _like_jobs(jobs, history),
+    ):
+        jobs = jobs.join(more, JOBS.key, "left", validate="1:1", maintain_order="left")
+    return {
+        "facts": _facts(jobs),
+        "waste": rows_about(view, JOB_WASTE, jobs)
+        .join(jobs, JOBS.key, "semi", maintain_order="left")
+        .with_columns(title=pl.col("kind").replace(WASTE_TITLES)),
+        "hotspots": _hotspots_met(view, runs),
+        "room_events": _room_events_met(view, runs),
+    }
+
+
+def _facts(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Return the fields that job.toml uses. A figure that is not worth a sentence becomes null."""
+
+    def above(least: float, *names: str) -> pl.Expr:
+        return pl.when(pl.col(names) > least).then(pl.col(names))
+
+    elapsed, kwh, coverage = pl.col("elapsed_s"), pl.col("kwh"), pl.col("coverage")
+    ended, started = pl.col("end_time").is_not_null(), pl.col("start_time").is_not_null()
+    throttled_h = pl.max_horizontal("cpu_throttled_h", "gpu_throttled_h")
+    verdict = (
+        pl.when(elapsed > pl.col("time_high_s"))
+        .then(pl.lit("longer than"))
+        .when(elapsed < pl.col("time_low_s"))
+        .then(pl.lit("shorter than"))
+        .when(pl.col("time_s").is_not_null(), elapsed.is_not_null())
+        .then(pl.lit("within"))
+    )
+    return jobs.select(
+        *JOBS.key,
+        *("raw_id", "user_name", "job_name", "app", "account", "partition", "state", "exit_code"),
+        *("submit_time", "start_time", "end_time", "time_limit_s", "cpus"),
+        *("kwh", "cost", "co2_kg", "intensity", "cpu_use", *_FORECASTS),
+        *("like_jobs", "like_elapsed_s", "like_kwh"),
+        pl.when(started).then(elapsed),
+        pl.when(pl.col("nodes").list.len() > 0).then("nodes"),
+        above(0, "gpus", "cpu_throttled_h", "gpu_throttled_h", "gpu_capped_h"),
+        above(0.05, "cpu_clock_lost_pct", "gpu_clock_lost_pct"),
+        above(0.005, "shared"),
+        repeated=pl.col("attempt") > 1,
+        never_started=~started,
+        wait_s=(pl.col("start_time") - pl.col("submit_time")).dt.total_seconds(),
+        mem_request_gb=pl.col("mem_request_bytes") / _BYTES_PER_GB,
+        mem_peak_gb=pl.col("mem_peak_bytes") / _BYTES_PER_GB,
+        gpu_kwh=above(0, "gpu_energy_j") / 3.6e6,
+        no_energy=kwh.is_null() & started,
+        no_price=kwh.is_not_null() & pl.col("cost").is_null(),
+        energy_basis=pl.col("method").replace_strict(_ENERGY_BASES, default=None),
+        partial_coverage=pl.when(coverage < 0.995, kwh.is_not_null()).then(coverage),
+        mean_power_w=pl.when(elapsed > 0, coverage > 0).then(3.6e6 * kwh / coverage / elapsed),
+        no_like_jobs=pl.col("like_jobs").is_null() & started,
+        time_ratio=pl.when(ended).then(elapsed / above(0, "like_elapsed_s")),
+        energy_ratio=pl.when(ended, coverage >= _MIN_COVERAGE).then(kwh / above(0, "like_kwh")),
+        time_verdict=pl.when(ended, started).then(verdict),
+        throttling_unknown=throttled_h.is_null() & started,
+        not_throttled=throttled_h == 0,
+    )
+
+
+def _like_jobs(jobs: pl.DataFrame, history: pl.DataFrame) -> pl.DataFrame:
+    """Return the median run time and energy of the like jobs that completed before each job ended.
+
+    Later jobs do not count, so that what is said about a job stays the same from night to night.
+    """
+    group = pl.struct(_ALIKE).hash()
+    known_kwh = pl.when(pl.col("coverage") >= _MIN_COVERAGE).then("kwh")
+    # The first jobs of a group must not see the group before them, so each is windowed by itself.
+    medians = (
+        history.filter(pl.col("elapsed_s") > 0, state="COMPLETED")
+        .drop_nulls(["user_name", "app", "end_time"])
+        .sort("end_time", *JOBS.key)
+        .select("elapsed_s", kwh=known_kwh, time="end_time", group=group)
+        .select(
+            "time",
+            "group",
+            pl.col("elapsed_s", "kwh")
+            .rolling_median(_MAX_LIKE_JOBS, min_samples=_MIN_LIKE_JOBS)
+            .over("group")
+            .name.prefix("like_"),
+            like_jobs=(pl.int_range(pl.len()).over("group") + 1).clip(0, _MAX_LIKE_JOBS),
+        )
+        .drop_nulls("like_elapsed_s")
+    )
+    return (
+        jobs.drop_nulls("start_time")
+        .select(*JOBS.key, time=pl.coalesce("end_time", "start_time"), group=group)
+        .sort("time")
+        .join_asof(
+            medians, on="time", by="group", allow_exact_matches=False, check_sortedness=False
+        )
+        .drop("time", "group")
+    )
+
+
+def _hotspots_met(view: View, runs: pl.DataFrame) -> pl.DataFrame:
+    """Return the episodes in which a job's node was a hotspot on a day of the job's run."""
+    episodes = view.read(HOTSPOT_EPISODES).with_columns(CAUSE_LABEL)
+    return (
+        runs.select(*JOBS.key, "start_time", "until", node="nodes")
+        .explode("node")
+        .join(episodes, "node")
+        .filter(
+            pl.col("since") <= pl.col("until").dt.date(),
+            pl.col("last_day") >= pl.col("start_time").dt.date(),
+        )
+        .select(*JOBS.key, "node", "label", "excess_c", "since", "resolved_on")
+        .sort(*JOBS.key, -pl.col("excess_c"), "node", "since")
+    )
+
+
+def _room_events_met(view: View, runs: pl.DataFrame) -> pl.DataFrame:
+    """Return the events in the rooms of a job's nodes during its run."""
+    events = view.read(ROOM_EVENTS).with_columns(report=EVENT_FOLDER)
+    events = events.filter(pl.col("end_time") > runs["start_time"].min()) if len(runs) else events
+    return (
+        runs.select(*JOBS.key, "until", began="start_time", node="nodes")
+        .explode("node")
+        .join(view.lake.read(NODES).select("node", "room"), "node")
+        .unique([*JOBS.key, "room"])
+        .join(events, "room", nulls_equal=True)
+        .filter(pl.col("start_time") < pl.col("until"), pl.col("end_time") > pl.col("began"))
+        .select(*JOBS.key, *events.columns)
+        .sort(*JOBS.key, *ROOM_EVENTS.key)
+    )
+
+
+def runs_on(day: date, jobs: pl.DataFrame) -> pl.DataFrame:
+    """Return when and where the jobs ran that held nodes on a day."""
+    ran = (pl.col("start_time").dt.date() <= day) & (HELD_UNTIL.dt.date() >= day)
+    runs = job_runs(jobs.lazy().filter(ran))
+    return runs.select(*JOBS.key, "start_time", "until", "nodes").collect()
+
+
+def job_readings(view: View, day: date, runs: pl.DataFrame) -> pl.DataFrame:
+    """Return each job's power per node and highest temperatures over one day, in a few rows.
+
+    `runs` comes from `runs_on`. `node` is the one with the hottest CPU.
+    """
+    steps = view.lake.scan(NODE_STEPS, [day])
+    if len(runs) == 1:  # Reading only one job's nodes lets Polars skip most of a large file.
+        steps = steps.filter(
+            pl.col("node").is_between(*map(pl.lit, runs["nodes"][0].sort()[[0, -1]]))
+        )
+    steps = steps.select(
+        *("node", "time", "power_w", "cpu_c", "gpu_c", "inlet_c"),
+        throttled_pct=pl.max_horizontal("cpu_throttled_pct", "gpu_throttled_pct"),
+    )
+    rank = pl.col("time").rank("dense").over(JOBS.key) - 1
+    return (
+        job_steps(steps.collect(), runs)
+        .with_columns(rank=rank)
+        .with_columns(row=pl.col("rank") // (pl.max("rank").over(JOBS.key) // _ROWS_PER_DAY + 1))
+        .group_by(*JOBS.key, "row")
+        .agg(
+            pl.min("time"),
+            pl.mean("power_w"),
+            pl.max("cpu_c", "gpu_c", "inlet_c", "throttled_pct"),
+            pl.col("node").get(pl.col("cpu_c").arg_max(), null_on_oob=True),
+        )
+        .drop("row")
+        .sort(*JOBS.key, "time")
+    )

@@ -1,0 +1,68 @@
+"""The Jinja environment, in which every value is escaped."""
+
+import re
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import jinja2
+
+from coldaisle.analysis.attention import wording
+
+# The title in the navigation bar of each page of the nightly report.
+NIGHTLY_PAGES = {
+    "index.html": "This morning",
+    "heat.html": "Heat",
+    "energy.html": "Energy and savings",
+    "placement.html": "Placement",
+    "data.html": "Data and models",
+}
+
+
+def template(name: str) -> jinja2.Template:
+    """Load a template that escapes its values: for Markdown if it is `.md`, else for HTML."""
+    return _environment(markdown=name.endswith(".md")).get_template(name)
+
+
+@cache
+def _environment(*, markdown: bool) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=not markdown,
+        finalize=_escape_markdown if markdown else None,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "number": _number,
+        "local_time": _local_time,
+        "first_names": wording.first_names,
+        "counted": wording.count,
+        "shift_sentence": wording.shift_sentence,
+        "signal_name": wording.signal_name,
+    }
+    environment.globals |= {
+        "nightly_pages": NIGHTLY_PAGES,
+        "outcomes": wording.REPAIR_OUTCOMES,
+        "signals": wording.HOTSPOT_SIGNALS,
+        "waste_titles": wording.WASTE_TITLES,
+    }
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    return environment
+
+
+def _number(value: float | None, spec: str = ",") -> str:
+    return "" if value is None else format(value, spec)
+
+
+def _local_time(time: datetime | None, zone: ZoneInfo) -> str:
+    return f"{time.astimezone(zone):%F %H:%M}" if time else ""
+
+
+def _escape_markdown(value: object) -> str:
+    """Return a value as one line of text, with Markdown's special characters escaped."""
+    one_line = re.sub(r"\s+", " ", str(value))
+    return re.sub(r"[\\`*\[\]<>&|~@]|\b_|_\b", r"\\\g<0>", one_line)
