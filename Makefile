@@ -41,6 +41,7 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python benchmarks/nightly.py
 	$(BIN)/python benchmarks/sacct.py
+	$(BIN)/python benchmarks/lookup.py
 	$(BIN)/python benchmarks/planted.py
 	$(BIN)/python benchmarks/drifts.py
 	$(BIN)/python benchmarks/accuracy.py

@@ -37,8 +37,8 @@ CHART_DAYS = 28
 class Period:
     """The month or incident that a report covers, from `start` up to but not including `end`.
 
-    `name` is the name of the report's folder, and is empty for a room event. For a month, `before` is the start of the previous
-    month. A period without `before` is an incident.
+    `name` is the name of the report's folder, and is empty for a room event. For a month, `before`
+    is the start of the previous month. A period without `before` is an incident.
     """
 
     name: str

@@ -16,6 +16,8 @@ function rowsOf(table, wanted = () => true) {
 function drawChart(element, spec) {
   const link = spec.usermeta?.link;
   if (link) for (const row of spec.datasets.rows) row.href = pageOf(link.kind, row[link.column]);
+  // Vega does not wrap a title that is wider than its chart.
+  if (spec.title && element.clientWidth < 9 * spec.title.length) spec.title = spec.title.match(/\S.{0,34}(?= |$)|\S+/g);
   const theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   return vegaEmbed(element, spec, {actions: false, renderer: "svg", tooltip: {theme}});
 }
@@ -40,17 +42,20 @@ function makeSortable(heading) {
   });
 }
 
-// Show each row of a table that is wider than the page as a card, with the headings as labels.
+// Narrow a table that is wider than the page. If that is not enough, show each row as a card, with
+// the headings as labels.
 function fitTables() {
   for (const table of document.querySelectorAll(".scroll > table")) {
-    table.classList.remove("cards");
-    if (table.offsetWidth <= table.parentNode.clientWidth + 1) continue;
+    const fits = () => table.offsetWidth <= table.parentNode.clientWidth + 1;
+    table.classList.remove("tight", "cards");
+    table.classList.toggle("tight", !fits());
+    if (fits()) continue;
     const headings = [...table.tHead.rows[0].cells].map(cell => cell.textContent.trim());
     for (const cell of table.querySelectorAll("td")) {
       cell.dataset.label = headings[cell.cellIndex];
       cell.classList.toggle("blank", !cell.textContent.trim());
     }
-    table.classList.add("cards");
+    table.classList.replace("tight", "cards");
   }
 }
 

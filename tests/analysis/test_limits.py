@@ -3,11 +3,10 @@
 import polars as pl
 import pytest
 
-from coldaisle.analysis.thermal.incident import affected_nodes
 from coldaisle.analysis.thermal.limits import choose_limits
 from coldaisle.core.settings import Limits
 from coldaisle.core.tables import NODES, SENSOR_THRESHOLDS
-from tests.fleets import DAY, NODE, ONE_TYPE, analyse, march, readings
+from tests.fleets import DAY, NODE, ONE_TYPE, analyse, readings
 from tests.support import rows_of
 
 FLEET = rows_of(NODES, node=list("uvwxyz"), node_type=["a", "a", "a", "b", None, None])
@@ -66,10 +65,3 @@ def test_risk_is_measured_against_each_node_s_own_limits():
     limits = risk["headroom_c"] + risk["full_load_c"]
     assert limits.to_list() == pytest.approx([80] * 20 + [60] * 20)
     assert risk["supply_rise_c"][[0, 39]].to_list() == [3, risk["headroom_c"][39]]
-
-
-def test_an_incident_affects_only_the_cpus_that_reach_their_own_limit():
-    steps = readings(days=2).with_columns(cpu_c=50.0 + 10 * DAY).lazy()
-    limits = choose_limits(TWO_TYPES, THRESHOLDS, Limits(node_types={"b": {"cpu_c": 70}}))
-    affected = affected_nodes(steps, march(2), march(2, 3), limits, 4)
-    assert affected["node", "over_h"].rows() == [(f"n{n}", 3) for n in range(20, 40)]

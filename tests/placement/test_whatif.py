@@ -36,7 +36,7 @@ def test_the_recorded_replay_is_near_the_meter_and_the_report_gives_the_verdict(
     intervals = tables.table("whatif_intervals").drop_nulls("low")
     assert intervals.select(pl.col("value").is_between("low", "high").all()).item()
     sentence = tables.table("whatif").filter(policy="installed")["summary"].item()
-    for page in ("index.html", "summary.md"):
+    for page in ("placement.html", "summary.md"):
         assert sentence in (site / "reports" / page).read_text()
     scores = tables.sql("FROM model_scores WHERE model IN ('power', 'replay_cpu', 'usual_load')")
     assert (scores["value"] < scores["baseline_value"]).to_list() == [True] * 3

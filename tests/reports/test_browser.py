@@ -13,33 +13,15 @@ from coldaisle import open_site
 from coldaisle.core.tables import ATTENTION, CHANGES, FINDINGS
 from coldaisle.core.tables.attention import CHANGE_KINDS
 from coldaisle.lake.site import SitePaths
-from coldaisle.synthetic import TIMEZONE
-from tests.support import coldaisle, edit_settings, rows_of, update
-
-MARKUP = "</script><img src=x onerror=alert(1)>"
+from coldaisle.reports.templating import NIGHTLY_PAGES
+from tests.reports.hostile import HOSTILE_NODE, MARKUP, build_hostile_site
+from tests.support import coldaisle, rows_of
 
 
 @pytest.fixture(scope="module")
 def reports(simulation, site, tmp_path_factory):
-    """Write a nightly and an incident report from data that needs escaping.
-
-    A user name, job names, an application and a note hold HTML markup. One node's name and all rack
-    names look like spreadsheet formulas.
-    """
     folder = tmp_path_factory.mktemp("markup")
-    raw = shutil.copytree(simulation / "raw", folder / "raw")
-    for name, word in (("sacct.psv", r"user001|\w+_\d+(?=\n)"), ("sweeps.csv", "gromacs")):
-        (raw / name).write_text(re.sub(word, MARKUP, (raw / name).read_text()))
-    hot = open_site(site).table("hotspots")["node"]
-    pl.read_csv(raw / "nodes.csv").with_columns(rack="=" + pl.col("rack")).write_csv(
-        raw / "nodes.csv"
-    )
-    coldaisle("init", folder, raw, "--timezone", TIMEZONE)
-    edit_settings(folder, "# aliases = {}", f'aliases = {{ "{hot[0]}" = "=../{MARKUP}" }}')
-    edit_settings(folder, "# cpu_c = 80.0", "cpu_c = 60")
-    coldaisle("note", "repair", hot[1], "--at", "2025-03-04", "--text", MARKUP, "--site", folder)
-    update(folder, report=True)
-    coldaisle("report", "--site", folder, "--from", "2025-03-03", "--to", "2025-03-04")
+    build_hostile_site(simulation, folder, open_site(site).table("hotspots")["node"])
     return folder / "reports"
 
 
@@ -59,6 +41,7 @@ def offline_page(page):
 
 def count_drawn_charts(page):
     """Check that every chart is drawn and no markup became an image, and count the charts."""
+    expect(page.locator("[aria-busy=true]")).to_have_count(0, timeout=30_000)
     count = page.locator(".chart").count()
     expect(page.locator(".chart svg.marks")).to_have_count(count, timeout=30_000)
     for chart in page.locator(".chart").all():
@@ -68,9 +51,14 @@ def count_drawn_charts(page):
 
 
 def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline_page, reports):
-    offline_page.goto((reports / "index.html").as_uri())
-    assert count_drawn_charts(offline_page) == 18
-    for section in ("#attention", "#hotspots", "#users", "#placement"):
+    for page, charts, section in (
+        ("index.html", 2, "#attention"),
+        ("energy.html", 5, "#users"),
+        ("placement.html", 1, "#placement"),
+        ("heat.html", 10, "#hotspots"),
+    ):
+        offline_page.goto((reports / page).as_uri())
+        assert count_drawn_charts(offline_page) == charts
         assert MARKUP[:20] in offline_page.locator(section).text_content()
 
     slots = offline_page.locator("#hotspots .sortable td:nth-child(3)")
@@ -80,7 +68,7 @@ def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline_page, r
         assert shown == sorted(shown, reverse=descending)
 
     offline_page.locator("#hotspots .sortable").get_by_role("link", name=MARKUP).click()
-    assert MARKUP in offline_page.locator("h1").inner_text()
+    expect(offline_page.locator("h1")).to_contain_text(HOSTILE_NODE)
     assert count_drawn_charts(offline_page) >= 3
 
     offline_page.goto((reports / "applications.html").as_uri())
@@ -90,6 +78,53 @@ def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline_page, r
     offline_page.goto(next(reports.glob("periods/*/index.html")).as_uri())
     assert count_drawn_charts(offline_page) == 17
     assert MARKUP in offline_page.locator("#incident").inner_text()
+
+
+def test_map_cells_and_hotspots_addresses_lead_to_the_node(offline_page, reports):
+    offline_page.goto(next(reports.glob("dated/*/index.html")).as_uri())
+    offline_page.locator("#map .mark-rect.role-mark path").first.click(force=True)
+    expect(offline_page.locator("article h1")).to_be_visible()
+    hotspot = next(reports.glob("periods/*/hotspots/sky*.html"))
+    offline_page.goto(hotspot.as_uri())
+    expect(offline_page.locator("article h1")).to_contain_text(hotspot.stem)
+
+
+def test_a_lookups_csv_has_every_row_and_escapes_formulas(offline_page, reports):
+    job = open_site(reports.parent).sql(
+        "SELECT job_id FROM jobs WHERE nodes[1] ^@ '=' AND len(nodes) = 1 ORDER BY elapsed_s DESC"
+    )[0, 0]
+    offline_page.goto((reports / "job.html").as_uri() + f"?name={job}")
+    total = re.search(r"10 of (\d+) rows", offline_page.locator("article").inner_text())[1]
+    with offline_page.expect_download() as download:
+        offline_page.get_by_text("Save every row as CSV").click()
+    assert pl.read_csv(download.value.path())["node"].to_list() == [f"'{HOSTILE_NODE}"] * int(total)
+
+
+def test_the_first_page_draws_when_mailed_alone_and_follows_the_theme(
+    offline_page, reports, tmp_path
+):
+    offline_page.goto(shutil.copy(reports / "index.html", tmp_path / "mailed.html").as_uri())
+    assert count_drawn_charts(offline_page) == 2
+    label = offline_page.locator(".role-axis-label text").first
+    for theme, ink in (("light", "rgb(28, 35, 48)"), ("dark", "rgb(226, 230, 236)")):
+        offline_page.emulate_media(color_scheme=theme)
+        expect(label).to_have_css("fill", ink)
+
+
+# A4 paper is 718 pixels wide between Chromium's default margins.
+@pytest.mark.parametrize(("medium", "width"), [("screen", 360), ("print", 718)])
+def test_nothing_is_clipped_on_a_phone_or_on_a4(offline_page, site, medium, width):
+    offline_page.set_viewport_size({"width": width, "height": 800})
+    offline_page.emulate_media(media=medium)
+    node = open_site(site).table("hotspots")["node"][0]
+    for page in (*NIGHTLY_PAGES, f"node.html?name={node}", "user.html?name=user002"):
+        offline_page.goto(f"{(site / 'reports').as_uri()}/{page}")
+        count_drawn_charts(offline_page)
+        too_wide = offline_page.evaluate(
+            "[...document.querySelectorAll('html, .scroll')]"
+            ".filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.innerText)"
+        )
+        assert too_wide == [], page
 
 
 def test_the_plots_of_the_control_and_tradeoff_commands_are_drawn(
@@ -155,6 +190,6 @@ def test_a_long_list_starts_on_the_first_screen_and_opens_in_full(offline_page, 
 def test_the_csv_escapes_formulas_and_the_summary_escapes_markup(reports):
     with (reports / "hotspots.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert f"'=../{MARKUP}" in [row["node"] for row in rows]
+    assert f"'{HOSTILE_NODE}" in [row["node"] for row in rows]
     assert all(row["rack"].startswith("'=") for row in rows)
     assert r"\</script\>\<img" in (reports / "summary.md").read_text()

@@ -45,14 +45,27 @@ def test_every_hotspot_has_a_page_and_a_line_in_the_digests(site):
 
 
 def test_an_incident_has_its_onset_nodes_and_jobs(week):
-    folder = write_report(week, "--from", "2025-03-08T12:00", "--to", "2025-03-08T20:00")
+    folder = write_report(week, "--from", "2025-03-08T15:30", "--to", "2025-03-08T16:00")
     assert re.search(
-        r"Onset at 2025-03-08 14:(00|05|10). Nodes affected: 40. Jobs on those nodes: [1-9]",
+        r"Onset at 2025-03-08 14:(00|05|10). Nodes affected: 40. Jobs on those nodes: [1-9].*"
+        r"It lasted until 2025-03-08 1[78]:.*\n- Racks hit: r0",
         (folder / "summary.md").read_text(),
     )
+    [link] = re.findall(r'href="(events/.*?)/index.html"', (week / "reports/heat.html").read_text())
+    for name in ("incident-racks.csv", "incident-nodes.csv", "incident-jobs.csv"):
+        assert (week / "reports" / link / name).read_text() == (folder / name).read_text()
     assert "Room sensors" in (folder / "index.html").read_text()
     quiet = write_report(week, "--from", "2025-03-06T02:00", "--to", "2025-03-06T03:00")
     assert "No inlet rose" in (quiet / "index.html").read_text()
+    assert "No event was found" in (quiet / "summary.md").read_text()
+
+
+def test_every_link_of_every_page_leads_to_a_file(week):
+    write_report(week, "--month", "2025-03")
+    for page in (week / "reports").rglob("*.html"):
+        source = re.sub(r"(?s)(<script.*?>).*?</script>", r"\1", page.read_text())
+        for link in set(re.findall(r'(?:href|src|action)="([^"#?:]+)["#?]', source)):
+            assert (page.parent / link).is_file(), page
 
 
 def test_missing_readings_are_reported_as_unknown(tmp_path):
@@ -147,7 +160,7 @@ def test_an_invalid_period_is_refused(week, options, message):
 
 def test_pseudonyms_hide_user_names_and_old_dated_reports_are_deleted(week, tmp_path):
     site = shutil.copytree(week, tmp_path / "site", symlinks=True, ignore=lambda *_: ["periods"])
-    assert "user0" in (site / "reports" / "index.html").read_text()
+    assert "user0" in (site / "reports" / "energy.html").read_text()
     for name in ("2025-03-06", "2025-03-07", "mine"):
         (site / "reports" / "dated" / name).mkdir()
     edit_settings(site, "# pseudonyms = false", "pseudonyms = true")
@@ -188,3 +201,7 @@ def test_a_past_period_has_a_page_for_a_hotspot_that_has_since_recovered(tmp_pat
     build(tmp_path / "site", tmp_path / "t.csv")
     folder = write_report(tmp_path / "site", "--from", "2025-03-02", "--to", "2025-03-02")
     assert "Status on 2025-03-09: normal" in (folder / "hotspots" / "n05.html").read_text()
+    assert pl.read_csv(folder / "hotspots.csv")["node", "action"].rows() == [("n05", None)]
+    shown = coldaisle("show", "node", "n05", "--site", tmp_path / "site").out
+    assert "Warm inlet" in shown
+    assert "Action" not in shown

@@ -14,17 +14,19 @@ from coldaisle.core.tables import ATTENTION, CHANGES, NODE_SHIFTS, STATUSES, TIC
 from coldaisle.lake.site import SitePaths
 from coldaisle.pipelines.summary import summarise_run
 from coldaisle.reports.sections.changes import fold
+from coldaisle.reports.templating import NIGHTLY_PAGES
 from tests.support import build, coldaisle, rows_of
 
 
-def text_of(site, page="index.html"):
-    """Return a page's text without its scripts and tags, with single spaces."""
-    source = re.sub(r"(?s)<script.*?</script>", "", (site / "reports" / page).read_text())
+def text_of(site, *pages):
+    """Return the text of some pages, or else of all, without scripts and tags."""
+    source = "".join((site / "reports" / page).read_text() for page in pages or NIGHTLY_PAGES)
+    source = re.sub(r"(?s)<script.*?</script>", "", source)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", source)).split()).replace(" .", ".")
 
 
 def report_on(folder, header, rows):
-    """Build a site from the rows of one sensor log, and return the text of its main page."""
+    """Build a site from the rows of one sensor log, and return the text of its report."""
     (folder / "t.csv").write_text("\n".join([f"time,node,{header}", *rows]) + "\n")
     build(folder / "site", folder / "t.csv", report=True)
     return text_of(folder / "site")
@@ -38,7 +40,9 @@ def test_every_output_has_the_tickets_and_the_statuses_of_the_tables(site):
     for row in tables.table("hotspots").join(nodes, "node", suffix="_node").to_dicts():
         page = text_of(site, f"hotspots/{row['node']}.html")
         assert f"{row['status_node'].replace('_', ' ')} {row['summary']}" in page
-        assert f"threshold for a hotspot is {row['threshold_c']:.1f} °C" in page
+        shown = " ".join(coldaisle("show", "node", row["node"], "--site", site).out.split())
+        assert row["summary"] in shown
+        assert f"threshold for a hotspot is {row['threshold_c']:.1f} °C" in shown
     for rows in (
         pl.read_csv(site / "reports" / "hotspots.csv")["node", "node_status"],
         tables.sql("SELECT node, status FROM hottest_nodes"),
@@ -80,7 +84,8 @@ def test_a_drift_shows_its_limit_date_and_a_cut_table_says_so(site, tmp_path):
     SitePaths.open(copy).lake.write(NODE_SHIFTS, rows, "drifts")
     coldaisle("report", "--site", copy)
     assert "0.10 °C a day. 2025-06-01 2025-05-01 to over ten years away" in text_of(copy)
-    assert "Only the first 200 of 201 are shown." in text_of(copy)
+    assert "Only 200 of 201 rows are shown. shifts.csv has every row." in text_of(copy)
+    assert len(pl.read_csv(copy / "reports" / "shifts.csv")) == 201
 
 
 def test_a_site_without_the_list_does_not_say_that_nothing_needs_attention(site, tmp_path):
@@ -141,7 +146,7 @@ def test_means_count_hours_and_only_the_nodes_that_have_the_reading(tmp_path):
     )
     text = report_on(tmp_path, "power_w,inlet_c,exhaust_c", rows)
     assert "The mean inlet of 1 of the 2 nodes with inlet readings (50%) is below 18 °C" in text
-    page = (tmp_path / "site" / "reports" / "index.html").read_text()
+    page = (tmp_path / "site" / "reports" / "heat.html").read_text()
     specs = re.findall(r'<script type="application/json">(.*?)</script>', page)
     [chart] = [json.loads(spec) for spec in specs if "Mean power per node" in spec]
     assert set(chart["datasets"]["rows"]["x"]) == {300, 301}

@@ -17,18 +17,22 @@ from .limits import limits_to_join
 
 # An inlet is warm from this share of `margin_c` above its usual daily high, as in a room event.
 WARM_MARGIN_SHARE = 0.75
-# It is rising from this share on.
-_RISING_MARGIN_SHARE = 0.25
+# It is raised from this share on.
+_RAISED_MARGIN_SHARE = 0.25
 # The onset and the end are looked for this far outside the period that was asked for.
 SEARCH_MARGIN = timedelta(days=3)
 # This many days with readings show what is usual for a node.
 _USUAL_DAYS = 7
+# It takes this many earlier days to show that a CPU usually stays below its limit.
+_MIN_COOL_DAYS = 3
 # An event needs at least this many nodes at once, or all nodes if the cluster has fewer.
-MIN_NODES = 3
+_MIN_NODES = 3
 # It also needs this share of the nodes, because in a large room a few are always unusual.
 _MIN_SHARE = {"inlet": 0.01, "cpu": 0.1}
-# An event lasts for as long as this share of the nodes that it hit are still above normal.
-_EDGE_SHARE = 0.1
+# An event lasts for as long as this share of the nodes that it hit are still hit.
+_HIT_SHARE = 0.1
+# It also lasts while this share of them are raised, which a few are on any day.
+_RAISED_SHARE = 1 / 3
 # A pause of at most this long does not end an event.
 _MAX_PAUSE = timedelta(hours=1)
 _FAILED_STATES = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
@@ -67,6 +71,7 @@ class Readings:
         event, so then its mean is taken.
         """
         high = pl.col("inlet_max_c")
+        over_h = pl.col("cpu_over_h").filter(pl.col("day") < time.date())
         usual = (
             tables.scan(NODE_DAYS, _usual_days(tables, time))
             .group_by("node")
@@ -74,7 +79,7 @@ class Readings:
                 usual_c=pl.when(high.count() > 1)
                 .then(high.quantile(0.5, "lower"))
                 .otherwise(pl.mean("inlet_c")),
-                usually_cool=pl.col("cpu_over_h").filter(pl.col("day") < time.date()).max() == 0,
+                usually_cool=(over_h.max() == 0) & (over_h.count() >= _MIN_COOL_DAYS),
             )
             .collect()
         )
@@ -98,16 +103,17 @@ class Readings:
                 .with_columns(rise_c=pl.col("inlet_c") - pl.col("usual_c"), at_limit=at_limit)
                 .with_columns(
                     inlet_hit=rise >= WARM_MARGIN_SHARE * self.margin_c,
-                    inlet_raised=rise > _RISING_MARGIN_SHARE * self.margin_c,
+                    inlet_raised=rise > _RAISED_MARGIN_SHARE * self.margin_c,
                     cpu_hit=at_limit & pl.col("usually_cool"),
                     cpu_raised=at_limit,
                 )
             )
 
-    def count(self, flag: pl.Expr, start: datetime, end: datetime) -> pl.DataFrame:
-        """Return each step's `time`, `end`, number of nodes with a `flag` and number of `nodes`."""
+    def count(self, start: datetime, end: datetime, **flags: pl.Expr) -> pl.DataFrame:
+        """Return each step's `time`, `end` and number of `nodes`, and how many have each flag."""
+        sums = {name: flag.sum() for name, flag in flags.items()}
         counts = (
-            steps.group_by("time").agg(pl.first("end"), flagged=flag.sum(), nodes=pl.len())
+            steps.group_by("time").agg(pl.first("end"), nodes=pl.len(), **sums)
             for steps in self.by_day(start, end)
         )
         return pl.concat(day.collect() for day in counts).sort("time")
@@ -130,13 +136,13 @@ def find_event(
         return (_with_edges(seed, readings) if room["kind"][0] == "sudden_rise" else seed), readings
     sensors: tuple[Sensor, ...] = ("inlet", "cpu")
     for sensor in sensors:
-        counts = readings.count(pl.col(f"{sensor}_hit"), start, end)
-        nodes, flagged = pl.max("nodes"), pl.col("flagged")
+        counts = readings.count(start, end, hit=pl.col(f"{sensor}_hit"))
+        nodes, hit = pl.max("nodes"), pl.col("hit")
         least = pl.max_horizontal(
-            nodes.clip(0, MIN_NODES), _MIN_SHARE[sensor] * nodes, _EDGE_SHARE * flagged.max()
+            nodes.clip(0, _MIN_NODES), _MIN_SHARE[sensor] * nodes, _HIT_SHARE * hit.max()
         )
-        if len(runs := _runs(counts.filter(flagged >= least))):
-            first, last, _ = runs.sort("flagged", "time").row(-1)
+        if len(runs := _runs(counts.filter(hit >= least))):
+            first, last, _ = runs.sort("hit", "time").row(-1)
             # The first guess at the onset picks better days of reference than the period did.
             onset = _with_edges(Event(first, last, sensor), readings).onset
             readings = Readings.before(onset, tables, limits, margin_c)
@@ -165,24 +171,28 @@ def _largest_room_event(events: pl.DataFrame, start: datetime, end: datetime) ->
 
 
 def _runs(counts: pl.DataFrame) -> pl.DataFrame:
-    """Join the rows of `Readings.count` that follow each other. Return time, end and flagged."""
+    """Join the rows of `Readings.count` that follow each other. Return time, end and hit."""
     pause = pl.col("time") - pl.col("end").shift()
     return (
         counts.group_by(run=(pause > _MAX_PAUSE).fill_null(True).cum_sum(), maintain_order=True)
-        .agg(pl.min("time"), pl.max("end"), pl.sum("flagged"))
+        .agg(pl.min("time"), pl.max("end"), pl.sum("hit"))
         .drop("run")
     )
 
 
 def _with_edges(seed: Event, readings: Readings) -> Event:
-    """Extend an event both ways, for as long as a tenth of the nodes that it hit are raised."""
-    hit = affected_nodes(readings, seed).filter(f"{seed.sensor}_hit")["node"]
-    raised = pl.col(f"{seed.sensor}_raised") & pl.col("node").is_in(hit.implode())
-    counts = readings.count(raised, seed.onset - SEARCH_MARGIN, seed.end + SEARCH_MARGIN)
-    least = max(_EDGE_SHARE * len(hit), min(len(hit), 2), 1)
-    runs = _runs(counts.filter(pl.col("flagged") >= least)).filter(
-        pl.col("end") > seed.onset, pl.col("time") < seed.end
+    """Extend an event both ways, while a tenth of its nodes are hit or a third are raised."""
+    nodes = affected_nodes(readings, seed).filter(f"{seed.sensor}_hit")["node"]
+    its_own = pl.col("node").is_in(nodes.implode())
+    hit, raised = (pl.col(f"{seed.sensor}_{sign}") & its_own for sign in ("hit", "raised"))
+    counts = readings.count(
+        seed.onset - SEARCH_MARGIN, seed.end + SEARCH_MARGIN, hit=hit, raised=raised
     )
+    several = min(max(len(nodes), 1), 2)
+    lasts = (pl.col("hit") >= max(_HIT_SHARE * len(nodes), several)) | (
+        pl.col("raised") >= max(_RAISED_SHARE * len(nodes), several)
+    )
+    runs = _runs(counts.filter(lasts)).filter(pl.col("end") > seed.onset, pl.col("time") < seed.end)
     onset, end = (runs["time"][0], runs["end"][-1]) if len(runs) else seed[:2]
     return Event(onset, end, seed.sensor, onset <= counts["time"][0], end >= counts["end"][-1])
 

@@ -113,6 +113,8 @@ def job_energy_between(
     return (
         jobs.filter(began < end, (ended > start).fill_null(True))
         .join(sums, JOBS.key, "left", validate="1:1")
+        # A job with no known end is not taken to run for ever after the last news of it.
+        .filter(ended.is_not_null() | (began >= start) | pl.col("covered_s").is_not_null())
         .join(reported, JOBS.key, "left", validate="1:1")
         .with_columns(
             # A job with no known end counts for as long as its nodes have readings.
