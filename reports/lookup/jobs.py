@@ -236,9 +236,8 @@ def job_readings(view: View, day: date, runs: pl.DataFrame) -> pl.DataFrame:
     """
     steps = view.lake.scan(NODE_STEPS, [day])
     if len(runs) == 1:  # Reading only one job's nodes lets Polars skip most of a large file.
-        steps = steps.filter(
-            pl.col("node").is_between(*map(pl.lit, runs["nodes"][0].sort()[[0, -1]]))
-        )
+        names = runs["nodes"][0].sort()
+        steps = steps.filter(pl.col("node").is_between(pl.lit(names[0]), pl.lit(names[-1])))
     steps = steps.select(
         *("node", "time", "power_w", "cpu_c", "gpu_c", "inlet_c"),
         throttled_pct=pl.max_horizontal("cpu_throttled_pct", "gpu_throttled_pct"),

@@ -77,7 +77,7 @@ def test_the_report_draws_offline_sorts_and_keeps_markup_as_text(offline_page, r
 
     offline_page.goto(next(reports.glob("periods/*/index.html")).as_uri())
     assert count_drawn_charts(offline_page) == 17
-    assert MARKUP in offline_page.locator("#incident").inner_text()
+    assert MARKUP in offline_page.locator("#hotspots").inner_text()
 
 
 def test_map_cells_and_hotspots_addresses_lead_to_the_node(offline_page, reports):

@@ -22,7 +22,7 @@ def week(tmp_path_factory):
     simulate(folder, nodes=40, days=7, gzip=False)
     (folder / "raw" / "sweeps.csv").unlink()
     jobs = folder / "raw" / "sacct.psv"
-    jobs.write_text(re.sub(r"(?m)(\|(user\d+)\|.*\|)\w+$", r"\1\2_run", jobs.read_text()))
+    jobs.write_text(re.sub(r"(?m)(\|(user\d+)\|.*\|)\w+$", r"\1\2_run<b>", jobs.read_text()))
     build(folder, folder / "raw", timezone=TIMEZONE, report=True)
     return folder
 
@@ -48,7 +48,7 @@ def test_an_incident_has_its_onset_nodes_and_jobs(week):
     folder = write_report(week, "--from", "2025-03-08T15:30", "--to", "2025-03-08T16:00")
     assert re.search(
         r"Onset at 2025-03-08 14:(00|05|10). Nodes affected: 40. Jobs on those nodes: [1-9].*"
-        r"It lasted until 2025-03-08 1[78]:.*\n- Racks hit: r0",
+        r"It lasted until 2025-03-08 17:.*\n- Racks hit: r0",
         (folder / "summary.md").read_text(),
     )
     [link] = re.findall(r'href="(events/.*?)/index.html"', (week / "reports/heat.html").read_text())
@@ -168,7 +168,7 @@ def test_pseudonyms_hide_user_names_and_old_dated_reports_are_deleted(week, tmp_
     write_report(site)
     incident = write_report(site, "--from", "2025-03-08", "--to", "2025-03-08")
 
-    assert re.search(r"anon-\d+_run", (incident / "index.html").read_text())
+    assert re.search(r"anon-\d+_run&lt;b", (incident / "index.html").read_text())
     assert [f for f in (site / "reports").rglob("*.*") if re.search(r"user\d", f.read_text())] == []
     assert sorted(f.name for f in (site / "reports" / "dated").iterdir()) == [
         "2025-03-07",

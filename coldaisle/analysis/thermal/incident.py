@@ -1,7 +1,7 @@
 """An incident: when a room's event began and ended, and which nodes, racks and jobs it hit."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple
 
@@ -35,6 +35,8 @@ _HIT_SHARE = 0.1
 _RAISED_SHARE = 1 / 3
 # A pause of at most this long does not end an event.
 _MAX_PAUSE = timedelta(hours=1)
+# The onset is at most this long before the inlets pass their usual daily high.
+_MAX_CLIMB = timedelta(minutes=30)
 _FAILED_STATES = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
 
 Sensor = Literal["inlet", "cpu"]
@@ -194,7 +196,24 @@ def _with_edges(seed: Event, readings: Readings) -> Event:
     )
     runs = _runs(counts.filter(lasts)).filter(pl.col("end") > seed.onset, pl.col("time") < seed.end)
     onset, end = (runs["time"][0], runs["end"][-1]) if len(runs) else seed[:2]
-    return Event(onset, end, seed.sensor, onset <= counts["time"][0], end >= counts["end"][-1])
+    began_earlier, goes_on = onset <= counts["time"][0], end >= counts["end"][-1]
+    if seed.sensor == "inlet":
+        onset = _start_of_climb(onset, readings, nodes)
+    return Event(onset, end, seed.sensor, began_earlier, goes_on)
+
+
+def _start_of_climb(time: datetime, readings: Readings, nodes: pl.Series) -> datetime:
+    """Return when a third of the nodes left the level that they had shortly before `time`.
+
+    In a cool hour, the inlets climb for a while before they pass their usual daily high.
+    """
+    earliest, among = time - _MAX_CLIMB, pl.col("node").is_in(nodes.implode())
+    steps = pl.concat(readings.by_day(earliest - 2 * _MAX_CLIMB, earliest)).filter(among)
+    levels = steps.group_by("node").agg(usual_c=pl.median("inlet_c")).collect()
+    lately = replace(readings, usual=readings.usual.drop("usual_c").join(levels, "node"))
+    counts = lately.count(earliest, time, raised=pl.col("inlet_raised"))
+    still_level = counts.filter(pl.col("raised") < _RAISED_SHARE * len(nodes))["end"]
+    return min(time, still_level[-1]) if len(still_level) else min([time, *counts["time"]])
 
 
 def affected_nodes(readings: Readings, event: Event) -> pl.DataFrame:
