@@ -8,12 +8,14 @@ import polars as pl
 from coldaisle.analysis.day_summary import DaySummary, summarise_day
 from coldaisle.analysis.stage import Frames
 from coldaisle.analysis.thermal.throttling import job_throttling
+from coldaisle.analysis.workload.first_minutes import first_steps, job_starts
 from coldaisle.analysis.workload.holdings import holdings_by_day
 from coldaisle.analysis.workload.ledger import DayLedger, split_energy
 from coldaisle.core.settings import Settings, Thermal
 from coldaisle.core.tables import (
     GPU_JOBS,
     INVENTORY,
+    JOB_STARTS,
     JOB_THROTTLING,
     JOBS,
     NODE_LIMITS,
@@ -84,13 +86,13 @@ def _summarise(
 
 
 @daily_asset(
-    writes=[*(TABLES[name] for name in DayLedger._fields), JOB_THROTTLING],
+    writes=[*(TABLES[name] for name in DayLedger._fields), JOB_THROTTLING, JOB_STARTS],
     reads=[NODE_STEPS, JOBS, GPU_JOBS, INVENTORY],
     sections=["workload.busy_cpu_pct"],
     group="workload",
 )
 def daily_energy(lake: Lake, settings: Settings) -> dict[date, DayTask]:
-    """Plan each day's split of the measured energy among the jobs, and the jobs' throttling."""
+    """Plan each day's split of the measured energy among the jobs, and what they showed."""
     days = lake.days(NODE_STEPS)
     holdings = holdings_by_day(lake.scan(JOBS), days)
     inventory = lake.read(INVENTORY).drop("rack", "chassis", "slot", "memory_gb")
@@ -116,4 +118,7 @@ def _account(
     return [
         *split_energy(day, steps, holdings, nodes, settings.workload, lake.read(GPU_JOBS, [day])),
         job_throttling(day, steps, holdings, nodes),
+        JOB_STARTS.empty()
+        if holdings is None or steps.is_empty()
+        else job_starts(day, first_steps(steps, holdings, nodes), settings.workload),
     ]

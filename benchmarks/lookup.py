@@ -92,6 +92,9 @@ def main(site: Path) -> None:
         for day in range(JOB_DAYS):
             write_day(raw, day)
         seconds("init", site, raw, "--timezone", "UTC")
+        # The replay has no part in a lookup, and would take most of the run.
+        settings = site / "coldaisle.toml"
+        settings.write_text(settings.read_text().replace("[whatif]\n", "[whatif]\ndays = 0\n"))
     print(f"run: {seconds('run', '--site', site):.0f} s")
     for kind, name in LOOKUPS.items():
         times = [seconds("show", kind, name, "--site", site) for _ in range(5)]

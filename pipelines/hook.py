@@ -20,7 +20,7 @@ _TIMEOUT_S = 120
 
 def notify_failure(site: SitePaths, failures: Sequence[str]) -> None:
     """Send the messages of a failed run to the site's hook, if the site has one."""
-    _call_hook(site, "failure", [f"The run of {site.settings.name} failed.", *failures])
+    call_hook(site, "failure", [f"The run of {site.settings.name} failed.", *failures])
 
 
 def notify_news(site: SitePaths) -> None:
@@ -57,7 +57,7 @@ def _notify_tickets(site: SitePaths, record: Path, known_hotspots: list[str]) ->
         if nodes:
             lines.append(f"New nodes: {', '.join(nodes)}")
         lines.append(f"Action: {action}")
-    if len(new) and not _call_hook(site, "attention", lines):
+    if len(new) and not call_hook(site, "attention", lines):
         entries = entries.filter(key.is_in(told))
     write_text(record, json.dumps(entries["key"].to_list()))
 
@@ -90,7 +90,7 @@ def _notify_hotspots(site: SitePaths, record: Path, known: list[str]) -> None:
             for row in new.iter_rows(named=True)
         ),
     ]
-    if new.is_empty() or _call_hook(site, "hotspot", lines):
+    if new.is_empty() or call_hook(site, "hotspot", lines):
         write_text(record, json.dumps(unacknowledged["node"].to_list()))
 
 
@@ -104,7 +104,7 @@ def _read_record(record: Path) -> list[str]:
     return []
 
 
-def _call_hook(site: SitePaths, event: str, lines: Sequence[str]) -> bool:
+def call_hook(site: SitePaths, event: str, lines: Sequence[str]) -> bool:
     """Run the site's hook. Return whether there is one and it succeeded.
 
     The lines go to the hook's standard input, so that no shell interprets the names and messages in

@@ -203,7 +203,12 @@ def lookup_pages(view: View) -> Files:
 
 
 def _basics(view: View) -> Section:
-    return {"view": view, "settings": view.settings, "zone": ZoneInfo(view.settings.timezone)}
+    return {
+        "view": view,
+        "settings": view.settings,
+        "zone": ZoneInfo(view.settings.timezone),
+        "watched": (view.lake.root.with_name("reports") / "now.html").exists(),
+    }
 
 
 def _listed_files(values: Section) -> Files:

@@ -18,6 +18,7 @@ from coldaisle.core.tables import (
     JOB_ENERGY,
     JOB_FORECASTS,
     JOB_PROFILES,
+    JOB_STARTS,
     JOBS,
     MODEL_SCORES,
     NODE_DAYS,
@@ -92,7 +93,7 @@ def heat(tables: Tables, settings: Settings) -> Frames:
 
 @stage(
     writes=[JOB_ENERGY, JOB_PROFILES],
-    reads=[JOBS, JOB_DAYS, INVENTORY],
+    reads=[JOBS, JOB_DAYS, JOB_STARTS, INVENTORY],
     sections=["workload"],
 )
 def profiles(tables: Tables, settings: Settings) -> Frames:
@@ -100,7 +101,7 @@ def profiles(tables: Tables, settings: Settings) -> Frames:
     jobs, shares, nodes = map(tables.read, (JOBS, JOB_DAYS, INVENTORY))
     return [
         job_energy(jobs, shares, nodes),
-        intensity.job_profiles(jobs, shares, nodes, settings.workload),
+        intensity.job_profiles(jobs, shares, nodes, settings.workload, tables.read(JOB_STARTS)),
     ]
 
 

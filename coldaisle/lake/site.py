@@ -107,6 +107,11 @@ class SitePaths:
         return self.root / ".announced"
 
     @property
+    def watch(self) -> Path:
+        """Return the folder that keeps what `watch` knows from one pass to the next."""
+        return self.root / ".watch"
+
+    @property
     def own_paths(self) -> frozenset[Path]:
         """Return coldaisle's own paths, which a source that contains the site must not read."""
         return frozenset(

@@ -9,6 +9,7 @@ import numpy as np
 from coldaisle.core.errors import UsageError
 from coldaisle.core.hostlist import expand_hostlist
 
+from .live import LiveState
 from .model import DEFAULT_LOADS, PlacementModel
 
 # Sensor values, keyed by node name and then by column of `telemetry`.
@@ -33,7 +34,9 @@ class Conditions:
 
 
 def current_conditions(
-    model: PlacementModel, free: Iterable[str] | Mapping[str, int] | None, readings: Readings | None
+    model: PlacementModel,
+    free: Iterable[str] | Mapping[str, int] | None,
+    readings: Readings | LiveState | None,
 ) -> Conditions:
     """Estimate the state of every node. Without `free` or `readings`, all nodes are idle.
 
@@ -62,23 +65,37 @@ def current_conditions(
         load = DEFAULT_LOADS["unknown"] * busy_cores / capacity
         cpu_c = model.cost_model.temperature(fleet.hosts, load)
     if readings is not None:
-        hosts, known = _find_hosts(model, readings, "nodes with readings", warnings)
-        now = {}
-        for name in ("power_w", "gpu_power_w", "cpu_pct", *fleet.limits):
-            values = np.array([_sensor_value(row, name) for row in readings.values()])
-            now[name] = np.full(len(fleet), np.nan)
-            now[name][hosts] = values[known]
+        now = (
+            readings.sensors
+            if isinstance(readings, LiveState)
+            else _by_host(model, readings, warnings)
+        )
         gpu_w = _first_known(now["gpu_power_w"], fleet.gpu_idle_w)
         load_from_power = fleet.load_at(now["power_w"] - gpu_w)
         load = _first_known(load_from_power, now["cpu_pct"] / 100, load).clip(0, 1)
         modelled_c = model.cost_model.temperature(fleet.hosts, load)
         inlet_effect_c = fleet.per_inlet * (now["inlet_c"] - fleet.inlet_c)
         offset_c = _first_known(now["cpu_c"] - modelled_c, inlet_effect_c, np.zeros(len(fleet)))
+        # A fault in the cooling may not show while the node is idle, but will under the job.
+        offset_c = np.fmax(offset_c, now.get("excess_c", np.nan))
         cpu_c = modelled_c + offset_c
         too_hot = np.any([now[name] >= limit for name, limit in fleet.limits.items()], axis=0)
         over_limit = np.flatnonzero(too_hot & (free_cores > 0))
         free_cores = np.where(too_hot, 0, free_cores)
     return Conditions(free_cores, load, cpu_c, offset_c, over_limit, warnings)
+
+
+def _by_host(
+    model: PlacementModel, readings: Readings, warnings: list[str]
+) -> dict[str, np.ndarray]:
+    """Return each sensor's readings in the order of the hosts, with NaN for no reading."""
+    hosts, known = _find_hosts(model, readings, "nodes with readings", warnings)
+    now = {}
+    for name in ("power_w", "gpu_power_w", "cpu_pct", *model.fleet.limits):
+        values = np.array([_sensor_value(row, name) for row in readings.values()])
+        now[name] = np.full(len(model.fleet), np.nan)
+        now[name][hosts] = values[known]
+    return now
 
 
 def _sensor_value(row: Mapping[str, float | None], name: str) -> float:

@@ -12,6 +12,7 @@ from coldaisle.core.hostlist import fold_hostlist
 
 from .choice import pick_cheapest
 from .conditions import Conditions, Readings, current_conditions
+from .live import LiveState
 from .model import ExpectedLoad, PlacementModel, Setting, best_settings
 
 # With `spread`, a job is spread over racks only if its expected load (0 to 1) is at least this.
@@ -103,7 +104,7 @@ def decide(
     model: PlacementModel,
     request: PlacementRequest,
     free: Iterable[str] | Mapping[str, int] | None = None,
-    readings: Readings | None = None,
+    readings: Readings | LiveState | None = None,
 ) -> Decision:
     """Choose the nodes and settings for one job, or decide that the job must wait.
 
@@ -114,6 +115,8 @@ def decide(
     expected_load = model.expected_load(request.user, request.app)
     now = current_conditions(model, free, readings)
     reasons = [_explain_load(expected_load)]
+    if isinstance(readings, LiveState):
+        reasons.append("The nodes' latest readings come from `coldaisle watch`.")
     warnings = [*model.staleness_warnings(), *now.warnings]
     ranked, others = _list_options(model, request)
     if not ranked and not others:

@@ -12,6 +12,7 @@ import numpy as np
 
 # A temperature curve is stored at this many evenly spaced loads from 0 to 1.
 CURVE_POINTS = 17
+_ALL = slice(None)
 
 
 class NodeTypeInfo(NamedTuple):
@@ -113,10 +114,10 @@ class Fleet:
         """Return the index of every node."""
         return np.arange(len(self))
 
-    def load_at(self, watts: np.ndarray) -> np.ndarray:
-        """Return the load at which each node draws the given power, not counting its GPUs."""
-        share = np.clip((watts - self.idle_w) / self.work_w, 0, 1)
-        return np.asarray(share ** (1 / self.exponent))
+    def load_at(self, watts: np.ndarray, hosts: np.ndarray | slice = _ALL) -> np.ndarray:
+        """Return the load at which each host draws the given power, not counting its GPUs."""
+        share = np.clip((watts - self.idle_w[hosts]) / self.work_w[hosts], 0, 1)
+        return np.asarray(share ** (1 / self.exponent[hosts]))
 
 
 def temperature_at_load(curves: np.ndarray, hosts: np.ndarray, load: np.ndarray) -> np.ndarray:

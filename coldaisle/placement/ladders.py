@@ -31,6 +31,11 @@ MOST_RUNGS = TOP_GRADE + 2
 _SAFE_HEADROOM_C = 6
 # An expected load is rounded to the nearest of these.
 LOADS = np.linspace(0, 1, 21).round(2)
+# `watch` moves at most this share of the nodes off their rungs, because a cluster that is hot all
+# over has no better nodes to offer.
+MAX_DEMOTED_SHARE = 0.25
+# A node that reached a limit has cooled once it is this many °C below it.
+COOLED_BY_C = 2
 
 
 class Rung(NamedTuple):
@@ -76,6 +81,11 @@ class Ladders:
     def first_grade(self, load: float) -> int:
         """Return the grade that a job of this expected load tries first."""
         return self.first_grades[round(min(load, 1) * (len(LOADS) - 1))]
+
+    @cached_property
+    def demoted_grade(self) -> int:
+        """Return the grade of a node that is hot now: the lowest, unless heavy jobs start there."""
+        return 1 if self.first_grades[-1] > 1 else NO_GRADE
 
     def rungs(self, first_grade: int, most: int = MOST_RUNGS) -> list[Rung]:
         """Return the ladder that begins at a grade. A job takes the first rung that has room.

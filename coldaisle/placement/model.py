@@ -63,7 +63,7 @@ class ExpectedLoad(NamedTuple):
     source: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PlacementModel:
     """What is known about a site's nodes, users and applications for placing jobs.
 

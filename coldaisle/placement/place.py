@@ -9,6 +9,7 @@ from coldaisle.core.errors import UsageError
 
 from .conditions import Readings
 from .decision import Decision as Decision, PlacementRequest, decide
+from .live import with_live_state
 from .model import PLACEMENT_MODEL_FILE, PlacementModel
 
 
@@ -30,11 +31,13 @@ def place(
 
     `cpus`, `gpus` and `memory_gb` are totals over all of the job's nodes. `free` lists the free
     nodes, or maps each node to its number of free CPUs. By default every node is free. `readings`
-    maps each node to its current sensor values, named like the columns of `telemetry`. With
-    `spread`, a heavy job is spread over racks where that does not make its nodes run hot.
+    maps each node to its current sensor values, named like the columns of `telemetry`. By
+    default, they are the latest of `coldaisle watch`, if that is running. With `spread`, a heavy
+    job is spread over racks where that does not make its nodes run hot.
     """
     request = PlacementRequest(user, app, cpus, nodes, gpus, memory_gb, partition, spread)
-    return decide(load_placement_model(site), request, free, readings)
+    model, live = with_live_state(Path(site), load_placement_model(site))
+    return decide(model, request, free, live if readings is None else readings)
 
 
 def load_placement_model(site: str | os.PathLike[str]) -> PlacementModel:

@@ -29,6 +29,7 @@ _COMMAND_MODULES = {
     "query": "query",
     "status": "query",
     "inspect": "query",
+    "watch": "watch",
     "serve": "run",
     "verify": "store",
     "forget": "store",

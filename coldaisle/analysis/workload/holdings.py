@@ -28,8 +28,8 @@ def holdings_by_day(
     """Return the jobs that ran on each of the sorted `days`, with their times clipped to the day.
 
     `cores_held` and `gpus_held` are per node, `gpu_ids` has an entry for each node or is null,
-    and `use` is the job's CPU efficiency. Days before the first job or after the last are left
-    out, because the accounting does not cover them.
+    `use` is the job's CPU efficiency, and `began` is its true start. Days before the first job or
+    after the last are left out, because the accounting does not cover them.
     """
     start, end, day = pl.col("start"), pl.col("end"), pl.col("day")
     use = pl.col("cpu_s") / (pl.col("elapsed_s") * pl.col("cpus"))
@@ -48,6 +48,7 @@ def holdings_by_day(
             ),
             gpus_held=pl.col("gpus") / pl.col("nodes").list.len(),
             use=use.fill_nan(None).clip(_MIN_CPU_USE, 1).fill_null(1),
+            began="start_time",
             start="start_time",
             end=HELD_UNTIL,
         )

@@ -8,7 +8,7 @@ from coldaisle.core.tables.aggregates import sum_or_null, weighted_mean
 from .gpus import most_busy_gpus
 
 # A node's GPUs count as busy when their use is at least this percentage.
-_BUSY_GPU_PCT = 10
+BUSY_GPU_PCT = 10
 # A job's peak use is this quantile of its steps, so that a brief start-up does not count.
 _PEAK_QUANTILE = 0.95
 
@@ -29,7 +29,7 @@ def job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) -> 
         all_held="held",
         cpu_use=pl.col("cpu_pct") / 100 / allocated,
         mem_use=pl.col("mem_pct") / 100 / allocated,
-        gpu_busy=pl.coalesce(pl.col("gpu_pct") >= _BUSY_GPU_PCT, gpus_at_work),
+        gpu_busy=pl.coalesce(pl.col("gpu_pct") >= BUSY_GPU_PCT, gpus_at_work),
         busy_gpus=most_busy_gpus(steps),
         idle_j_per_gpu=pl.when(gpus_known).then(pl.col("gpu_base_j") / pl.col("gpus")),
     )  # fmt: skip

@@ -32,6 +32,7 @@ from .operation import (
     BATCH_SYSTEMS as BATCH_SYSTEMS,
     Schedule as Schedule,
     Storage as Storage,
+    Watch as Watch,
     Workers as Workers,
 )
 from .sources import (
@@ -76,6 +77,7 @@ class Settings(Section):
     whatif: Whatif = Whatif()
     report: Report = Report()
     schedule: Schedule = Schedule()
+    watch: Watch = Watch()
     storage: Storage = Storage()
     workers: Workers = Workers()
 

@@ -52,9 +52,27 @@ class Schedule(Section):
     hook: str = Field(
         default="",
         description=(
-            "Shell command to run after a failed run or a new hotspot; it gets the message on"
-            " standard input"
+            "Shell command to run after a failed run, a new ticket or an alert; it gets the message"
+            " on standard input"
         ),
+    )
+
+
+class Watch(Section):
+    """The [watch] section: how `coldaisle watch` follows the sources between the nightly runs."""
+
+    interval_s: float = Field(
+        default=60.0, ge=1, le=600, description="Seconds from one pass over the sources to the next"
+    )
+    worse_c: float = Field(
+        default=13.0,
+        gt=0,
+        description="A busy node has worsened if it is this many °C hotter than its model expects",
+    )
+    silent_min: float = Field(
+        default=20.0,
+        gt=0,
+        description="A node or a source is silent after this many minutes, or four steps if longer",
     )
 
 

@@ -52,6 +52,23 @@ JOB_DAYS = Table(
     daily=True,
 )
 
+JOB_STARTS = Table(
+    "job_starts",
+    "What each job's nodes showed in the steps that begin in its first 15 minutes. Seconds"
+    " are summed over the nodes.",
+    key=("day", "job_id", "attempt"),
+    columns=(
+        DAY,
+        *JOB_KEY,
+        Column("seen_s", FLOAT, "Seconds of those steps"),
+        Column("cpu_known_s", FLOAT, "Seconds for which the CPU utilisation is known"),
+        Column("cpu_busy_s", FLOAT, "Seconds in which the allocated cores were busy"),
+        Column("gpu_busy_s", FLOAT, "Seconds in which the GPUs were busy"),
+        Column("mem_use", FLOAT, "Memory use, as a share of what goes with the allocated cores"),
+    ),
+    daily=True,
+)
+
 JOB_THROTTLING = Table(
     "job_throttling",
     "How heat and power limits slowed each job's nodes, per day, where the nodes report that. Hours"

@@ -1,5 +1,7 @@
 """The tables about job profiles, predictions and placement."""
 
+from dataclasses import replace
+
 from .inputs import JOB_KEY, KNOBS, NODE
 from .schema import BOOL, FLOAT, INT, TEXT, TIME, Column, Table, choice
 
@@ -29,7 +31,16 @@ JOB_PROFILES = Table(
     "Each job's measured CPU and memory use, and its intensity. The intensity is null if the"
     " data does not show it.",
     key=("job_id", "attempt"),
-    columns=(*JOB_KEY, _INTENSITY, *_USE),
+    columns=(
+        *JOB_KEY,
+        _INTENSITY,
+        *_USE,
+        replace(
+            _INTENSITY,
+            name="early_intensity",
+            meaning="The intensity that the nodes' sensors showed in the job's first 15 minutes",
+        ),
+    ),
 )
 
 USER_PROFILES = Table(

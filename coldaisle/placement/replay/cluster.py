@@ -81,6 +81,12 @@ class Cluster:
         self._curves = [np.nan_to_num(curves).tolist() for curves in (fleet.cpu_c, fleet.exhaust_c)]
         idle_c = np.array(self._curves).reshape(2, -1, CURVE_POINTS)[:, :, 0]
         self.cpu_c, self.exhaust_c = idle_c.copy()
+        # The scheduler's clock, when each node last crossed its CPU limit, for how long it had
+        # been at or above it until then, and whether the policy `watched` has demoted it.
+        self.now_s = 0.0
+        self.changed_s, self.was_hot_s = np.zeros((2, len(fleet)))
+        self.demoted = np.zeros(len(fleet), bool)
+        self._limits = fleet.cpu_limit_c.tolist()
 
     def hosts_with_room(self, option: RunOption, allowed: np.ndarray | None = None) -> np.ndarray:
         """Return the hosts on which the option fits now, within the mask `allowed` if given."""
@@ -112,7 +118,11 @@ class Cluster:
             position = new_load * (CURVE_POINTS - 1) if new_load < 1 else CURVE_POINTS - 1.000001
             low = int(position)
             part = position - low
-            self.cpu_c[host] = (1 - part) * cpu[host][low] + part * cpu[host][low + 1]
+            was_hot = self.cpu_c.item(host) >= self._limits[host]
+            self.cpu_c[host] = cpu_c = (1 - part) * cpu[host][low] + part * cpu[host][low + 1]
+            if was_hot != (cpu_c >= self._limits[host]):
+                self.was_hot_s[host] = was_hot * (self.now_s - self.changed_s.item(host))
+                self.changed_s[host] = self.now_s
             self.exhaust_c[host] = (1 - part) * exhaust[host][low] + part * exhaust[host][low + 1]
 
     def free_share_after(self, option: RunOption, hosts: np.ndarray) -> np.ndarray:

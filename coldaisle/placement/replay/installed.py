@@ -25,12 +25,26 @@ def installed(
     cluster: Cluster, request: JobRequest, option: RunOption, hosts: np.ndarray
 ) -> np.ndarray:
     """Prefer the first rung of the job's ladder that has room, as Slurm does."""
+    return ladder_costs(cluster, request, option, hosts)
+
+
+def ladder_costs(
+    cluster: Cluster,
+    request: JobRequest,
+    option: RunOption,
+    hosts: np.ndarray,
+    demoted: np.ndarray | None = None,
+) -> np.ndarray:
+    """Return the cost of each host on the job's ladder. `demoted` marks those off their rungs."""
     slurm = cluster.slurm
     costs: np.ndarray = slurm.installed_weights[hosts] + cluster.free_share_after(option, hosts)
     steerable = not request.constrained and slurm.may_steer(request.partition, request.width)
     if steerable and cluster.rng.random() < slurm.share:
         rungs, grades = _preference(cluster, request)
         grades = grades[hosts]
+        if demoted is not None:
+            lowest = np.minimum(grades, cluster.model.ladders.demoted_grade)
+            grades = np.where(demoted & (grades != _OFF_LADDER), lowest, grades)
         counts = np.bincount(grades, minlength=_OFF_LADDER).tolist()
         for number, rung in enumerate(rungs):
             if sum(counts[rung.lowest : rung.highest + 1]) >= request.width:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .cluster import Cluster, JobRequest, RunOption
 from .installed import installed
+from .watched import watched
 
 # The CRESCO6 study sorts the nodes by temperature, and gives each intensity one quarter of them.
 # Quarter 0 is the coolest, and goes to every intensity that is not listed here.
@@ -116,6 +117,7 @@ POLICIES = {
     "cresco6": Policy(cresco6),
     "tiers": Policy(tiers),
     "installed": Policy(installed, averaged=True),
+    "watched": Policy(watched, averaged=True),
     "coldaisle_untuned": Policy(coldaisle),
     "coldaisle": Policy(coldaisle, tunes=True),
 }

@@ -101,6 +101,7 @@ class Scheduler:
     def run(self) -> list[Start | None]:
         """Process every arrival and ending in time order, and return each job's start."""
         for now, ended, arrived in self.clock:
+            self.cluster.now_s = now
             freed = [host for number in ended for host in self.end_job(number, now)]
             # This maps each partition that needs a pass to the position of the first line to try.
             # If none of a partition's nodes were freed, only its new lines can start.

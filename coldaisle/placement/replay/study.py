@@ -22,7 +22,11 @@ BASELINES = (RECORDED, "first_fit")
 # The policies that the nightly job replays.
 NIGHTLY_POLICIES = (*BASELINES, "tiers", "installed", "coldaisle")
 # How a sentence names the policies whose own names would mislead.
-_POLICY_NAMES = {"installed": "steering (installed)", "coldaisle": "calling `place` (coldaisle)"}
+_POLICY_NAMES = {
+    "installed": "steering (installed)",
+    "watched": "steering with `watch` (watched)",
+    "coldaisle": "calling `place` (coldaisle)",
+}
 _NONE_STEERED = (
     "No gain: none of the replayed jobs would have been steered. Check that the column"
     " `jobs.partition` has the partitions in `steering.partitions`, and see the limits in"
@@ -88,7 +92,7 @@ def compare_policies(
             )
             if case.changes.inlet_rise_c:
                 row["summary"] = f"{row['summary']} {case.cooling.basis()}"
-        if policy == "installed" and not _any_job_is_steered(case):
+        if policy in ("installed", "watched") and not _any_job_is_steered(case):
             row["summary"] = _NONE_STEERED
         rows.append(row | {"policy": policy, "changes": run[1] or None})
     table = pl.DataFrame(rows).with_columns(
@@ -135,10 +139,16 @@ def _interval_table(results: Mapping[tuple[str, str], Metrics]) -> pl.DataFrame:
         )
         for (policy, changes), metrics in results.items()
         for metric, values in metrics.items()
-        for baseline in BASELINES
+        for baseline in _baselines_of(policy, results)
         if not np.isnan((base := results[baseline, ""][metric])[0])
     ]
     return pl.DataFrame(rows, WHATIF_INTERVALS.schema, orient="row").fill_nan(None)
+
+
+def _baselines_of(policy: str, results: Mapping[tuple[str, str], Metrics]) -> tuple[str, ...]:
+    """Return what a policy's intervals compare it with. `watched` is an addition to `installed`."""
+    adds_to_installed = policy == "watched" and ("installed", "") in results
+    return (*BASELINES, "installed") if adds_to_installed else BASELINES
 
 
 def _change_columns(values: np.ndarray, base: np.ndarray) -> tuple[float, ...]:

@@ -54,6 +54,25 @@ local function lookup_usual(by_user, user, app)
   return lookup(by_user, user, app) or lookup(by_user, user, "") or lookup(by_user, "", app)
 end
 
+-- Return what `coldaisle watch` has learnt from today's jobs, by user and application.
+local function learnt_today()
+  local text = contents(FOLDER .. "/coldaisle-now.lua")
+  if text ~= state.now_text then
+    local chunk = text and (loadstring or load)(text)
+    state.now_text, state.now = text, chunk and chunk()
+  end
+  return state.now and os.time() <= state.now.expires and state.now.expected or {}
+end
+
+-- Return the intensity that is expected of a job, and the grade that it tries first.
+local function expectation(data, user, app)
+  local today = learnt_today()
+  local own = lookup(today, user, app) or not lookup(data.first_grades, user, app) and lookup(today, user, "")
+  if own and data.ladders[own[2]] then return own[1], own[2] end
+  return lookup_usual(data.habits, user, app) or "unknown",
+    lookup_usual(data.first_grades, user, app) or data.default_grade
+end
+
 local SUFFIXES = " sh bash slurm sbatch pbs lsf job sub py "
 
 -- Return the application for a job name. Unless the table lists the name, remove a script's folder
@@ -301,8 +320,7 @@ local function advise(job, partitions)
   local data = current_table()
   if not data then return end
   local user, app = job.user_name or "", app_of(data, job.name or "")
-  local intensity = lookup_usual(data.habits, user, app) or "unknown"
-  local grade = lookup_usual(data.first_grades, user, app) or data.default_grade
+  local intensity, grade = expectation(data, user, app)
   local type_feature, threads, mhz = best_setting(data, job, user, app)
   partitions = partitions_of(job, partitions)
   local prefer, short, on_type = preference(data, job, partitions, grade, type_feature)

@@ -24,6 +24,8 @@ from .slurm_features import (
 )
 
 TABLE_FILE = "coldaisle-table.lua"
+# `watch --steer` writes this file beside the others.
+NOW_FILE = "coldaisle-now.lua"
 MODULE_FILE = "coldaisle.lua"
 SCRIPT_FILE = "job_submit.lua"
 WEIGHTED_FILE = "coldaisle-nodes-weighted.conf"

@@ -10,6 +10,8 @@ FEATURE_PREFIX = "coldaisle_"
 # Every node has this feature, and every ladder ends with it. Slurm therefore accepts a job that is
 # too large for the other rungs, and a queued job can still start when the grades change.
 ANY_FEATURE = f"{FEATURE_PREFIX}any"
+# The feature of every other rung starts with this text.
+GRADE_PREFIX = f"{FEATURE_PREFIX}grade"
 
 
 def rung_feature(rung: Rung) -> str:
@@ -17,7 +19,7 @@ def rung_feature(rung: Rung) -> str:
     if rung == LAST_RUNG:
         return ANY_FEATURE
     suffix = "" if rung.lowest == rung.highest else "up"
-    return f"{FEATURE_PREFIX}grade{rung.lowest}{suffix}"
+    return f"{GRADE_PREFIX}{rung.lowest}{suffix}"
 
 
 def type_feature(node_type: str) -> str:
@@ -49,8 +51,13 @@ def heat_features(advice: Advice, line: NodeLine, node: str) -> list[str]:
     """Return the features that give a node's class, and each rung that the node can be on."""
     if node not in advice.node_classes or line.is_future:
         return []
-    features = [f"{FEATURE_PREFIX}{scheduler_group(advice.node_classes[node])}"]
-    if (grade := advice.grade(node)) != NO_GRADE:
-        rungs = [Rung(grade, grade), *(Rung(low, TOP_GRADE) for low in range(grade, 0, -1))]
-        features += map(rung_feature, dict.fromkeys(rungs))
-    return features
+    group = f"{FEATURE_PREFIX}{scheduler_group(advice.node_classes[node])}"
+    return [group, *grade_features(advice.grade(node))]
+
+
+def grade_features(grade: int) -> list[str]:
+    """Return the feature of each rung that holds a grade, except the last rung."""
+    if grade == NO_GRADE:
+        return []
+    rungs = [Rung(grade, grade), *(Rung(low, TOP_GRADE) for low in range(grade, 0, -1))]
+    return [rung_feature(rung) for rung in dict.fromkeys(rungs)]

@@ -10,7 +10,14 @@ from coldaisle.core.errors import ColdaisleError
 from coldaisle.core.settings import Steering
 
 from ..export.node_lines import NodeLine, parse_node_lines
-from ..export.slurm import INCLUDE_HEADER, MODULE_FILE, SCRIPT_FILE, TABLE_FILE, WEIGHTED_FILE
+from ..export.slurm import (
+    INCLUDE_HEADER,
+    MODULE_FILE,
+    NOW_FILE,
+    SCRIPT_FILE,
+    TABLE_FILE,
+    WEIGHTED_FILE,
+)
 from ..export.slurm_checks import steering_notes
 from ..export.slurm_conf import INCLUDE_FILE, SlurmConf
 from ..export.slurm_features import FEATURE_PREFIX
@@ -119,6 +126,7 @@ class Slurm:
         reweighted = [node for node, line in after.items() if line.weight != before[node].weight]
         controller.update_nodes({n: (f"Weight={after[n].weight_text}",) for n in reweighted})
         self._write_files(conf, state)
+        write_file(self._key(NOW_FILE), None)
         write_file(table, state[table])
 
     def _protect_jobs(self, controller: Slurmctld, lost: set[str], remaining: set[str]) -> set[str]:
@@ -138,6 +146,11 @@ class Slurm:
                 " --remove after they have ended takes it away."
             )
         return kept
+
+    def installed_nodes(self) -> dict[str, NodeLine]:
+        """Return each node's line in coldaisle's installed files, or nothing if there are none."""
+        now = self.current()
+        return self._nodes(SlurmConf.read(self.main), now) if now[self._key(INCLUDE_FILE)] else {}
 
     def notes(self) -> list[str]:
         """Return what the administrator must still do, and what limits steering."""

@@ -1,6 +1,7 @@
 """Functions that find a table's columns by their usual names and clean up their cells."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import polars as pl
 
@@ -84,6 +85,7 @@ def record_column_meanings(
         context.columns[name] = meanings.get(position, "ignored: not a column of this table")
 
 
+@lru_cache(maxsize=2**14)
 def _match_key(name: str) -> str:
     """Return the form of a column name that is used for matching."""
     # Without its punctuation, `cpu_s` (CPU seconds) would be the same as `cpus`.

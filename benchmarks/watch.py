@@ -1,0 +1,166 @@
+"""Measure `watch`: false alerts and planted faults on real clusters, and its speed and memory.
+
+Name the parts to run: real, speed or memory. The default is all three.
+"""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from clusters import DATA, built
+from planted import CLUSTERS, plant, real_readings
+
+from coldaisle.lake.site import SitePaths
+from coldaisle.pipelines.watcher import Watcher
+from coldaisle.synthetic import simulate
+
+# The first day that is played, by cluster. The thresholds were chosen on the days before these.
+LAST_DAYS = {
+    "quanah": datetime(2020, 4, 27, tzinfo=UTC),
+    "nocona": datetime(2023, 5, 3, tzinfo=UTC),
+}
+FAULT_C = 20
+CAUSES = ("heat_transfer", "one_socket", "weak_fan", "warm_inlet", "cpu_sensor")
+NODES_PER_CAUSE = 12
+STEP = timedelta(minutes=5)
+COMMAND = [sys.executable, "-m", "coldaisle.pipelines.cli"]
+
+
+def append(path: Path, rows: pl.DataFrame) -> None:
+    """Add rows to a CSV file, as a collector would."""
+    is_new = not path.exists()
+    with path.open("ab") as file:
+        rows.write_csv(file, include_header=is_new)
+
+
+def play(site: Path, readings: pl.DataFrame) -> dict[tuple[str, datetime], datetime]:
+    """Play readings step by step. Return when each alert, by its key and start, first stood."""
+    watcher, first_seen = Watcher(SitePaths.open(site)), {}
+    for (now,), rows in readings.sort("time").group_by("time", maintain_order=True):
+        append(site / "raw" / "today.csv", rows)
+        watcher.one_pass(now.timestamp())
+        for key, alert in watcher.state.record.alerts.items():
+            first_seen.setdefault((key, alert.since), now)
+    return first_seen
+
+
+def real(folder: Path) -> None:
+    """Play each cluster's last day as it was, and then with faults from its second hour on."""
+    for cluster in (cluster for cluster in CLUSTERS if cluster.name in LAST_DAYS):
+        readings, split = real_readings(cluster), LAST_DAYS[cluster.name]
+        (raw := folder / cluster.name / "raw").mkdir(parents=True)
+        readings.filter(pl.col("time") < split).write_csv(raw / "earlier.csv")
+        shutil.copy(DATA / cluster.name / "nodes.csv", raw)
+        built(raw.parent, raw)
+        faulty = shutil.copytree(raw.parent, folder / f"{cluster.name}-faulty", symlinks=True)
+        today = readings.filter(pl.col("time") >= split)
+        kinds = Counter(key.split()[0] for key, _ in play(raw.parent, today))
+        print(f"{cluster.name}, {len(today) / 288:.0f} node-days as they were: {dict(kinds)}")
+
+        onset = split + timedelta(hours=1)
+        today = today.filter(pl.col("time") < onset + timedelta(hours=4))
+        idle, full = (readings["power_w"].quantile(share) for share in (0.02, 0.9))
+        heavy = today.filter(
+            pl.col("time") >= onset, pl.col("power_w") >= idle + 0.8 * (full - idle)
+        )
+        # A node's deadline is its sixth sample under heavy load.
+        deadlines = heavy.group_by("node").agg(pl.col("time").sort().get(5, null_on_oob=True))
+        deadlines = dict(deadlines.drop_nulls().sort("node").rows())
+        size = NODES_PER_CAUSE * len(CAUSES)
+        chosen = np.random.default_rng(0).choice(list(deadlines), size, replace=False).tolist()
+        faults = dict(zip(chosen, CAUSES * NODES_PER_CAUSE, strict=True))
+        seen = play(faulty, plant(today, faults, FAULT_C, pl.col("time") >= onset))
+        found = {
+            key.split()[1]
+            for (key, _), now in seen.items()
+            if key.startswith("worsened") and now <= deadlines.get(key.split()[1], split)
+        }
+        by_cause = Counter(cause for node, cause in faults.items() if node in found)
+        print(f"  found in time: {by_cause.total()} of {size}, by cause {dict(by_cause)}")
+
+
+def speed(folder: Path) -> None:
+    """Time passes over 10,000 simulated nodes that report each minute, with their jobs."""
+    simulate(folder, nodes=10_000, days=1, gzip=False)
+    [file] = (folder / "raw" / "telemetry").iterdir()
+    rows = pl.read_csv(file, infer_schema=False)
+    steps = rows.partition_by("time", maintain_order=True)
+    pl.concat(steps[:-50]).write_csv(file)
+    (folder / "raw" / "sweeps.csv").unlink()
+    subprocess.run([*COMMAND, "init", folder, folder / "raw", "--timezone=Europe/Rome"], check=True)
+    subprocess.run([*COMMAND, "run", "--site", folder], check=True, capture_output=True)
+    first = datetime.fromisoformat(steps[-50]["time"][0])
+    (minutes := folder / "minutes").mkdir()
+    for number in range(50):
+        stamp = pl.lit(f"{first + timedelta(minutes=number):%F %T}")
+        steps[number // 5 - 50].with_columns(time=stamp).write_csv(
+            minutes / f"{number:02}", include_header=False
+        )
+    subprocess.run([sys.executable, __file__, "time-passes", folder], check=True)
+
+
+def time_passes(site: Path) -> None:
+    """Feed the minutes that `speed` prepared to a loop, and the last five to `watch --once`."""
+    [file] = (site / "raw" / "telemetry").iterdir()
+    watcher, seconds = Watcher(SitePaths.open(site)), []
+    for number, minute in enumerate(sorted((site / "minutes").iterdir())):
+        with file.open("ab") as log:
+            log.write(minute.read_bytes())
+        began = time.perf_counter()
+        if number < 45:
+            watcher.one_pass(time.time())
+        else:
+            subprocess.run(
+                [*COMMAND, "watch", "--once", "--site", site], check=True, capture_output=True
+            )
+        seconds.append(time.perf_counter() - began)
+    print(f"first pass: {seconds[0]:.2f} s")
+    later = seconds[1:45]
+    print(f"later passes: median {statistics.median(later):.2f} s, at most {max(later):.2f} s")
+    print(f"watch --once: median {statistics.median(seconds[45:]):.2f} s")
+    print(f"peak memory of the loop: {resident_mb('VmHWM'):.0f} MB")
+
+
+def memory(folder: Path) -> None:
+    """Play a simulated week of 434 nodes in passes of 15 minutes, and print the memory each day."""
+    simulate(folder, days=10, gzip=False)
+    (later := folder / "later").mkdir()
+    for file in sorted((folder / "raw" / "telemetry").iterdir())[3:]:
+        file.rename(later / file.name)
+    subprocess.run([*COMMAND, "init", folder, folder / "raw", "--timezone=Europe/Rome"], check=True)
+    subprocess.run([*COMMAND, "run", "--site", folder], check=True, capture_output=True)
+    subprocess.run([sys.executable, __file__, "play-week", folder], check=True)
+
+
+def play_week(site: Path) -> None:
+    """Feed the days that `memory` prepared."""
+    watcher = Watcher(SitePaths.open(site))
+    for file in sorted((site / "later").iterdir()):
+        steps = pl.read_csv(file, infer_schema=False).partition_by("time", maintain_order=True)
+        for at in range(0, len(steps), 3):
+            append(site / "raw" / "telemetry" / file.name, pl.concat(steps[at : at + 3]))
+            watcher.one_pass(time.time())
+        state_mb = (site / ".watch" / "state.zip").stat().st_size / 1e6
+        print(f"{file.stem}: {resident_mb('VmRSS'):.0f} MB resident, {state_mb:.1f} MB of state")
+
+
+def resident_mb(field: str) -> float:
+    """Return one of the kernel's figures for this process's memory."""
+    return int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0]) / 1000
+
+
+if __name__ == "__main__":
+    if child := {"time-passes": time_passes, "play-week": play_week}.get([*sys.argv, ""][1]):
+        child(Path(sys.argv[2]))
+    else:
+        for part in sys.argv[1:] or ("real", "speed", "memory"):
+            with tempfile.TemporaryDirectory() as temporary:
+                {"real": real, "speed": speed, "memory": memory}[part](Path(temporary))

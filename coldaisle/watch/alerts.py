@@ -1,0 +1,265 @@
+"""The alerts: which of the board's signs someone should hear of, and in what words."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from coldaisle.analysis.attention.wording import count, first_names
+from coldaisle.core.tables import SENSORS_WITH_LIMITS
+
+from .board import Board
+from .state import Alert, Record
+
+# The signs behind each kind of alert about one node.
+KIND_SIGNS = {
+    "worsened": ("hotter", "slow_fan", "warm_inlet"),
+    "over_limit": tuple(SENSORS_WITH_LIMITS),
+    "throttling": ("throttling",),
+}
+# The signs that a warm room does not explain.
+_OWN_SIGNS = ("hotter", "slow_fan")
+# A room is warm if a third of its inlets are this share of `margin_c` above their usual daily high.
+_WARM_ROOM_SHARE = 0.75
+# It is also warm if they are this share above their running mean, and twice its usual swing.
+_RISING_ROOM_SHARE = 0.375
+# It is back to normal below this share above the usual high.
+_NORMAL_ROOM_SHARE = 0.25
+# A room's alert ends once the room has been normal for this long.
+_ROOM_CALM_S = 600
+# Its nodes get this much longer to cool before they have alerts of their own.
+_ROOM_RECOVERY_S = 900
+# A node that the morning list already has for the same trouble is in and out of it with each job.
+# Its alert ends only after this long without it.
+_CHRONIC_CALM_S = 6 * 3600
+# This many nodes, and this share of all, fall silent together only if their collector has stopped.
+_MIN_COLLECTOR_NODES = 5
+_MIN_COLLECTOR_SHARE = 0.1
+# The key of the alert about a collector that is known only by its silent nodes.
+_COLLECTOR = "collector"
+# The most lines that wait for a hook that keeps failing. The oldest are dropped.
+_MAX_UNSENT = 5000
+
+
+@dataclass
+class Alerts:
+    """Keeps `record.alerts` in step with the board. `news` has a line for each start and end.
+
+    `acknowledged` masks the nodes that get no alerts.
+    """
+
+    board: Board
+    record: Record
+    acknowledged: np.ndarray
+    news: list[str] = field(default_factory=list)
+
+    def update(self, time: float) -> None:
+        """Start and end the alerts that follow from the board at a time."""
+        board = self.board
+        for room, hosts in self._rooms.items():
+            self._update_room(room, hosts, time)
+        in_event = self.in_room_event(time)
+        for kind, signs in KIND_SIGNS.items():
+            raised = board.raised(*signs)
+            board[f"{kind}_seen"][raised] = time
+            lingers = self._chronic[kind] & (time - board[f"{kind}_seen"] < _CHRONIC_CALM_S)
+            is_own = board.raised(*_OWN_SIGNS) if kind == "worsened" else False
+            self._update_nodes(kind, time, raised & (~in_event | is_own), raised | lingers)
+        self._update_silence(time)
+
+    def update_sources(self, failures: Mapping[str, str], wall_time: float) -> None:
+        """Keep one alert for each source that cannot be read, or whose readings have stopped.
+
+        Readings that have stopped bring no time of their own, so this is judged by the wall clock.
+        """
+        record, troubles = self.record, {}
+        for name, source in record.sources.items():
+            waited_s = wall_time - source.arrived_at if source.arrived_at else 0
+            if name in failures:
+                troubles[f"source {name}"] = f"The source {name} cannot be read. {failures[name]}"
+            elif waited_s > self.board.silent_after_s:
+                troubles[f"source {name}"] = (
+                    f"The collector behind the source {name} has probably stopped. Its newest"
+                    f" reading is from {self._local(source.newest)}."
+                )
+        for key in [key for key in record.alerts if key.startswith("source ")]:
+            if key not in troubles:
+                self._end(key, record.clock)
+        for key, summary in troubles.items():
+            # The silence of the source's nodes may have told of the same collector already.
+            if key not in record.alerts and _COLLECTOR not in record.alerts:
+                since = record.sources[key.removeprefix("source ")].newest or wall_time
+                self._start(key, "silent", [], since, summary)
+
+    def end_unknown(self) -> None:
+        """End the alerts about nodes and rooms that the site no longer has."""
+        names = {*self.board.names, *self._rooms}
+        for key in list(self.record.alerts):
+            kind, _, name = key.partition(" ")
+            if kind not in ("source", _COLLECTOR) and name not in names:
+                self._end(key, self.record.clock)
+
+    def in_room_event(self, time: float) -> np.ndarray:
+        """Return a mask of the nodes whose room is warm, or was until just now."""
+        mask = np.zeros(len(self.board.names), bool)
+        for room, was_warm in self.record.room_was_warm.items():
+            if time - was_warm < _ROOM_CALM_S + _ROOM_RECOVERY_S:
+                mask[self._rooms.get(room, [])] = True
+        return mask
+
+    def _update_room(self, room: str, hosts: np.ndarray, time: float) -> None:
+        board, key = self.board, f"room {room}"
+        inlet_c = board.current("inlet_c", time)[hosts]
+        reporting = ~np.isnan(inlet_c)
+        if reporting.sum() < max(3, (~np.isnan(board["inlet_c"][hosts])).sum() / 2):
+            return
+        hosts, margin_c = hosts[reporting], board.settings.thermal.margin_c
+        above_c = np.nan_to_num(board["inlet_c"] - board["usual_inlet_c"])[hosts]
+        rise_c = np.nan_to_num(board["inlet_rise_c"])[hosts]
+        least_rise_c = np.fmax(_RISING_ROOM_SHARE * margin_c, 2 * board["room_swing_c"][hosts[0]])
+        share = _NORMAL_ROOM_SHARE if key in self.record.alerts else _WARM_ROOM_SHARE
+        least_above_c = np.nextafter(share * margin_c, np.inf if key in self.record.alerts else 0)
+        is_warm = (above_c >= least_above_c) | (rise_c >= least_rise_c)
+        if 3 * is_warm.sum() < len(hosts) or is_warm.sum() < 3:
+            if key in self.record.alerts and time - self.record.room_was_warm[room] >= _ROOM_CALM_S:
+                self._end(key, time)
+            return
+        self.record.room_was_warm[room] = time
+        warm = hosts[is_warm]
+        summary = (
+            f"The room{room and f' {room}'} is warming up or warm: {len(warm):,} of its"
+            f" {count(len(hosts), 'inlet')} are above their usual level, by a median of"
+            f" {np.median(np.maximum(above_c, rise_c)[is_warm]):.1f} °C. The warmest reads"
+            f" {board['inlet_c'][warm].max():.1f} °C. Nodes at a limit:"
+            f" {board.raised(*SENSORS_WITH_LIMITS)[hosts].sum():,}. Check the cooling."
+        )
+        names = [board.names[host] for host in warm]
+        if alert := self.record.alerts.get(key):
+            alert.nodes, alert.summary = names, summary
+        else:
+            self._start(key, "room", names, time, summary)
+
+    def _update_silence(self, time: float) -> None:
+        """Alert on nodes that have stopped reporting, or on their collector if many have."""
+        board, alerts = self.board, self.record.alerts
+        heard_at = np.where(self._always_report, board.heard_at(), np.nan)
+        quiet_s = time - np.maximum(heard_at, self.record.listening_since)
+        overdue = quiet_s > board.silent_after_s
+        # Nodes are read in turn, so those of one collector are not all overdue in the same minute.
+        fading = (
+            (quiet_s > board.silent_after_s / 2) & ~self._alerted["silent"] & ~self.acknowledged
+        )
+        least = max(_MIN_COLLECTOR_NODES, _MIN_COLLECTOR_SHARE * (~np.isnan(heard_at)).sum())
+        many = fading.sum() >= least
+        source_is_down = any(key.startswith("source ") for key in alerts)
+        if many and (fading & overdue).any() and not source_is_down and _COLLECTOR not in alerts:
+            names, since = [board.names[at] for at in fading.nonzero()[0]], heard_at[fading].max()
+            summary = (
+                f"A collector has probably stopped: {count(len(names), 'node')} have sent no"
+                f" temperature since {self._local(since)}, such as {', '.join(names[:3])}."
+            )
+            self._start(_COLLECTOR, "silent", [], since, summary)
+        elif not many and _COLLECTOR in alerts:
+            self._end(_COLLECTOR, time)
+            self.record.listening_since = time
+            return
+        self._update_nodes(
+            "silent", time, overdue & (not many), time - heard_at > board.silent_after_s
+        )
+
+    def _update_nodes(self, kind: str, time: float, starts: np.ndarray, lasts: np.ndarray) -> None:
+        """Start an alert for each node in `starts`, and end that of each node not in `lasts`."""
+        alerted, names = self._alerted[kind], self.board.names
+        for host in (alerted & (~lasts | self.acknowledged)).nonzero()[0]:
+            self._end(f"{kind} {names[host]}", time)
+            alerted[host] = False
+        for host in (starts & ~alerted & ~self.acknowledged).nonzero()[0]:
+            self._start(f"{kind} {names[host]}", kind, [names[host]], *self._evidence(kind, host))
+            alerted[host] = True
+
+    def _evidence(self, kind: str, host: int) -> tuple[float, str]:
+        """Return when a node's trouble began, and sentences about it."""
+        board, name = self.board, self.board.names[host]
+        if kind == "silent":
+            since = float(board.heard_at()[host])
+            return since, f"{name} has sent no temperature since {self._local(since)}."
+        signs = {
+            s: since for s in KIND_SIGNS[kind] if not np.isnan(since := board[f"{s}_since"][host])
+        }
+        sentences = (self._sentence(sign, host) for sign in signs)
+        return float(min(signs.values())), f"{name}: {' '.join(sentences)}"
+
+    def _sentence(self, sign: str, host: int) -> str:
+        def value(name: str) -> float:
+            return float(self.board[name][host])
+
+        if sign == "hotter":
+            sensor = self.board.usual["sensor"][int(host)]
+            return (
+                f"{'A CPU' if sensor == 'cpu_c' else 'Its exhaust'} runs {value('worse_by_c'):.0f}"
+                f" °C hotter than the node's heat model expects at {value('power_w'):.0f} W."
+                f" {'The hottest' if sensor == 'cpu_c' else 'It'} reads {value(sensor):.0f} °C."
+            )
+        if sign == "slow_fan":
+            return (
+                f"Its slowest fan turns at {value('slowest_fan_rpm'):,.0f} rpm, and rarely ran"
+                f" below {value('lowest_fan_rpm'):,.0f} rpm before. Its fans average"
+                f" {value('fan_rpm'):,.0f} rpm."
+            )
+        if sign == "warm_inlet":
+            return (
+                f"Its inlet reads {value('inlet_c'):.0f} °C, against a usual daily high of"
+                f" {value('usual_inlet_c'):.0f} °C."
+            )
+        if sign == "throttling":
+            return "Heat is throttling its CPUs or GPUs."
+        return (
+            f"Its {SENSORS_WITH_LIMITS[sign]} reached {value(f'{sign}_c'):.0f} °C, against a limit"
+            f" of {value(f'{sign}_limit_c'):g} °C."
+        )
+
+    def _start(self, key: str, kind: str, nodes: list[str], since: float, summary: str) -> None:
+        began = datetime.fromtimestamp(since, UTC)
+        self.record.alerts[key] = Alert(kind=kind, nodes=nodes, since=began, summary=summary)
+        self.news.append(f"Started ({kind}) at {self._local(since)}. {summary}")
+
+    def _end(self, key: str, time: float) -> None:
+        alert = self.record.alerts.pop(key)
+        subject = first_names(alert.nodes) if alert.kind != "room" and alert.nodes else f"the {key}"
+        self.news.append(
+            f"Ended ({alert.kind}) at {self._local(time)}: the alert about {subject.strip()},"
+            f" from {self._local(alert.since.timestamp())}."
+        )
+
+    def queue_news(self) -> None:
+        """Put the news with the lines that wait for the hook."""
+        self.record.unsent = [*self.record.unsent, *self.news][-_MAX_UNSENT:]
+
+    def _local(self, time: float) -> str:
+        return f"{datetime.fromtimestamp(time, ZoneInfo(self.board.settings.timezone)):%F %H:%M}"
+
+    @cached_property
+    def _rooms(self) -> dict[str, np.ndarray]:
+        """Return the hosts in each room. A room without a name has the empty name."""
+        rooms = self.board.usual["room"].fill_null("")
+        return {room: (rooms == room).arg_true().to_numpy() for room in rooms.unique().sort()}
+
+    @cached_property
+    def _alerted(self) -> dict[str, np.ndarray]:
+        """Return, for each kind, a mask of the nodes that have such an alert."""
+        return {
+            kind: np.array([f"{kind} {name}" in self.record.alerts for name in self.board.names])
+            for kind in (*KIND_SIGNS, "silent")
+        }
+
+    @cached_property
+    def _chronic(self) -> dict[str, np.ndarray]:
+        status = self.board.usual["status"]
+        return {k: status.eq_missing(k).to_numpy() & (k != "worsened") for k in KIND_SIGNS}
+
+    @cached_property
+    def _always_report(self) -> np.ndarray:
+        return self.board.usual["always_reports"].fill_null(False).to_numpy()
