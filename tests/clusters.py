@@ -84,7 +84,7 @@ def build_recent_site(
     `options` are passed to `coldaisle init`.
     """
     (raw := folder / "raw").mkdir(parents=True)
-    end = datetime.now(UTC).replace(microsecond=0, second=0, minute=0)
+    end = (datetime.now(UTC) - timedelta(minutes=5)).replace(microsecond=0, second=0, minute=0)
     times = pl.datetime_range(end - timedelta(days=3), end, "15m", eager=True).alias("time")
     cores = [{"a": 4, "b": 8, "c": 16}[kind] for kind in types]
     names = [f"n{n + 1}" for n in range(len(types))]

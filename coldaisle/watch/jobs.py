@@ -15,7 +15,7 @@ from coldaisle.analysis.workload.first_minutes import (
 from coldaisle.analysis.workload.holdings import HELD_NODES, HELD_UNTIL, holdings_by_day
 from coldaisle.analysis.workload.intensity import early_intensities
 from coldaisle.core.settings import Settings
-from coldaisle.core.tables import JOB_STARTS, JOBS
+from coldaisle.core.tables import JOB_STARTS, JOBS, TELEMETRY
 from coldaisle.core.tables.schema import FLOAT, TEXT, TIME
 from coldaisle.ingest.merge import merge_jobs
 from coldaisle.placement.model import PlacementModel
@@ -93,7 +93,7 @@ def _label(
 ) -> pl.DataFrame:
     """Return the rows of `labels` for the `due` jobs, as the nightly job will work them out."""
     theirs = due["nodes"].explode().unique().implode()
-    readings = readings.filter(pl.col("node").is_in(theirs))
+    readings = TELEMETRY.conform(readings.filter(pl.col("node").is_in(theirs)))
     sharing = jobs.filter(pl.col("nodes").list.eval(pl.element().is_in(theirs)).list.any())
     days = readings["time"].dt.date().unique().sort().to_list()
     starts, loads = [JOB_STARTS.empty()], []

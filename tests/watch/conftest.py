@@ -68,9 +68,9 @@ class Watched:
 
 
 def job(job_id, user, node, first, last=None):
-    start, end = (n is not None and TODAY + timedelta(minutes=5 * n) for n in (first, last))
-    state = "COMPLETED" if end else "RUNNING"
-    return f"{job_id},{user},run,{state},{node},8,{start.isoformat()},{end.isoformat() if end else ''}\n"
+    """Return a line of jobs.csv. `first` and `last` are numbers of samples."""
+    start, end = (str(TODAY + timedelta(minutes=5 * n)) if n else "" for n in (first, last))
+    return f"{job_id},{user},run,{'COMPLETED' if end else 'RUNNING'},{node},8,{start},{end}\n"
 
 
 @pytest.fixture(scope="session")

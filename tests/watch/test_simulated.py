@@ -13,7 +13,7 @@ from tests.watch.conftest import Watched
 @pytest.mark.slow
 def test_a_failed_fan_and_a_cooling_failure_raise_alerts_within_three_samples(tmp_path):
     """With this seed, a fan fails at the start of a UTC day. The cooling fails on 8 March."""
-    simulate(tmp_path, seed=SEED, nodes=60, days=7, fault_share=0.3, gzip=False)
+    simulate(tmp_path, seed=7, nodes=60, days=7, fault_share=0.3, gzip=False)
     (tmp_path / "raw" / "sweeps.csv").unlink()
     truth = pl.read_csv(tmp_path / "truth" / "nodes.csv", try_parse_dates=True)
     node, day = truth.filter(fault="weak_fan").sort("since")["node", "since"].row(-1)

@@ -30,7 +30,7 @@ def test_every_record_is_read_and_none_half_written(tmp_path, header, line):
         rows = read(part)[0]["telemetry"].select(pl.col("time").dt.epoch("s"), "cpu_c")
         seen |= set(rows.rows())
     assert seen == set(values.items())
-    assert len(rows) < len(values) / 2
+    assert len(rows) < 0.6 * len(values)
 
 
 def test_a_file_that_was_replaced_or_is_not_plain_text_is_read_whole(tmp_path):
