@@ -53,7 +53,9 @@ def latest_scenario(
 
 def print_replay(title: str, case: Scenario, settings: Settings) -> ReplayTables:
     """Replay a scenario under the main policies, print the results, and return them."""
-    found = compare_policies(case, ["cresco6", "tiers", "installed", "coldaisle"], settings.whatif)
+    found = compare_policies(
+        case, ["cresco6", "tiers", "installed", "watched", "coldaisle"], settings.whatif
+    )
     print(title, found.whatif[SHOWN_COLUMNS], sep="\n")
     print(found.whatif.filter(policy="installed")["summary"].item(), flush=True)
     return found

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.clusters import build_recent_site
-from tests.real.servers import cancel_all, running, slurm_cluster, wait_until
+from tests.real.servers import cancel_all, output, running, slurm_cluster, wait_until
 from tests.real.slurm_jobs import (
     EXCESS_C,
     HEAVY_ORDER,
@@ -129,6 +129,7 @@ def test_a_cooled_node_returns_and_a_heavy_job_changes_its_users_ladder(steered)
     """The readings of the next hour come from a file, so that the test need not wait for them."""
     site, _ = steered
     assert occupy(LIGHT_USER)["NodeList"] == LIGHT_ORDER[0]
+    wait_until(lambda: output("sacct", "-nX", f"--user={LIGHT_USER}", "-s", "R"), "the accounting")
     coldaisle("watch", "--once", "--steer", "--site", site)
     now = datetime.now(UTC)
     rows = (
