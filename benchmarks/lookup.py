@@ -95,7 +95,7 @@ def main(site: Path) -> None:
         # The replay has no part in a lookup, and would take most of the run.
         settings = site / "coldaisle.toml"
         settings.write_text(settings.read_text().replace("[whatif]\n", "[whatif]\ndays = 0\n"))
-    print(f"run: {seconds('run', '--site', site):.0f} s")
+    seconds("run", "--site", site)
     for kind, name in LOOKUPS.items():
         times = [seconds("show", kind, name, "--site", site) for _ in range(5)]
         print(f"show {kind}: {statistics.median(times):.2f} s")

@@ -26,7 +26,7 @@ NOW_PAGE = "now.html"
 # The kinds of alert, worst first.
 _KINDS = ("room", "worsened", "throttling", "silent", "over_limit")
 # The most alerts, and the most jobs, that the page shows.
-_MAX_ROWS = 200
+_MAX_ROWS = 100
 # The map has this many shades on each side of normal.
 _SHADES = 3
 
@@ -34,8 +34,12 @@ _SHADES = 3
 def alerts_in_force(state: State) -> pl.DataFrame:
     """Return the alerts, by kind with the worst first, and then with the newest first."""
     rows = pl.DataFrame(
-        [dict(alert) for alert in state.record.alerts.values()],
+        [
+            (a.kind, a.nodes, a.since, f"{a.summary} {a.present}".strip())
+            for a in state.record.alerts.values()
+        ],
         {"kind": TEXT, "nodes": pl.List(TEXT), "since": TIME, "summary": TEXT},
+        orient="row",
     )
     return rows.sort(
         pl.col("kind").cast(pl.Enum(_KINDS)), "since", "summary", descending=[False, True, False]

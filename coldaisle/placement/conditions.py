@@ -22,7 +22,8 @@ class Conditions:
 
     `offset_c` is how much warmer each node runs than its model predicts, or None without readings.
     `over_limit` lists the hosts that have free cores but a reading at or above a limit. Their
-    `free_cores` are set to 0, so that no job goes there.
+    `free_cores` are set to 0, so that no job goes there. `worsened` masks the nodes on which
+    `watch` has seen a fault, which may not show while they are idle.
     """
 
     free_cores: np.ndarray
@@ -30,6 +31,7 @@ class Conditions:
     cpu_c: np.ndarray
     offset_c: np.ndarray | None
     over_limit: np.ndarray
+    worsened: np.ndarray | None
     warnings: list[str]
 
 
@@ -48,7 +50,7 @@ def current_conditions(
     free_cores = capacity
     load = np.zeros(len(fleet))
     cpu_c = model.cost_model.idle_c
-    offset_c = None
+    offset_c = worsened = None
     over_limit = fleet.hosts[:0]
     if free is not None:
         if isinstance(free, str):
@@ -76,13 +78,12 @@ def current_conditions(
         modelled_c = model.cost_model.temperature(fleet.hosts, load)
         inlet_effect_c = fleet.per_inlet * (now["inlet_c"] - fleet.inlet_c)
         offset_c = _first_known(now["cpu_c"] - modelled_c, inlet_effect_c, np.zeros(len(fleet)))
-        # A fault in the cooling may not show while the node is idle, but will under the job.
-        offset_c = np.fmax(offset_c, now.get("excess_c", np.nan))
+        worsened = now["worsened"] == 1 if "worsened" in now else None
         cpu_c = modelled_c + offset_c
         too_hot = np.any([now[name] >= limit for name, limit in fleet.limits.items()], axis=0)
         over_limit = np.flatnonzero(too_hot & (free_cores > 0))
         free_cores = np.where(too_hot, 0, free_cores)
-    return Conditions(free_cores, load, cpu_c, offset_c, over_limit, warnings)
+    return Conditions(free_cores, load, cpu_c, offset_c, over_limit, worsened, warnings)
 
 
 def _by_host(

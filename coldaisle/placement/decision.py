@@ -17,6 +17,8 @@ from .model import ExpectedLoad, PlacementModel, Setting, best_settings
 
 # With `spread`, a job is spread over racks only if its expected load (0 to 1) is at least this.
 _MIN_LOAD_TO_SPREAD = 0.6
+# A node on which `watch` has seen a fault costs this much more, which outweighs every other cost.
+_WORSENED_COST = 1e6
 # The reasons mention a chosen node whose score is at least this many °C above its peers.
 _NOTABLY_WARM_C = 4
 
@@ -124,6 +126,9 @@ def decide(
     if len(now.over_limit):
         skipped = _short_hostlist(model, now.over_limit)
         reasons.append(f"Skipped nodes that are at or above a temperature limit: {skipped}.")
+    if now.worsened is not None and now.worsened.any():
+        faulty = _short_hostlist(model, np.flatnonzero(now.worsened))
+        reasons.append(f"Nodes that have just worsened are taken last: {faulty}.")
     for options in (*([option] for option in ranked), others):
         picks = [
             pick
@@ -235,6 +240,8 @@ def _pick_hosts(
         free_share = np.zeros(len(hosts))
     uses_gpus = request.gpus > 0 or expected_load.intensity == "gpu"
     costs = cost_model.costs(index, free_share, before_c, after_c, expected_load.load, uses_gpus)
+    if now.worsened is not None:
+        costs += _WORSENED_COST * now.worsened[index]
     racks = fleet.rack[hosts] if _should_spread(request, expected_load, option) else None
     best = pick_cheapest(costs, option.width, racks)
     cpu_c = math.nan if math.isnan(fleet.cpu_c[hosts[best[0]], 0]) else float(after_c[best].max())

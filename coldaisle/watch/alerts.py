@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from coldaisle.analysis.attention.wording import count, first_names
+from coldaisle.analysis.attention.wording import count, first_names, listed
 from coldaisle.core.tables import SENSORS_WITH_LIMITS
 
 from .board import Board
@@ -35,9 +35,11 @@ _ROOM_RECOVERY_S = 900
 # A node that the morning list already has for the same trouble is in and out of it with each job.
 # Its alert ends only after this long without it.
 _CHRONIC_CALM_S = 6 * 3600
-# This many nodes, and this share of all, fall silent together only if their collector has stopped.
+# This many nodes, and this share of all, fall silent together only for a shared reason.
 _MIN_COLLECTOR_NODES = 5
-_MIN_COLLECTOR_SHARE = 0.1
+_MIN_COLLECTOR_SHARE = 0.01
+# That alert lists the nodes if they are fewer than this share of all, as when a rack loses power.
+_LISTED_SHARE = 0.1
 # The key of the alert about a collector that is known only by its silent nodes.
 _COLLECTOR = "collector"
 # The most lines that wait for a hook that keeps failing. The oldest are dropped.
@@ -93,6 +95,31 @@ class Alerts:
             if key not in record.alerts and _COLLECTOR not in record.alerts:
                 since = record.sources[key.removeprefix("source ")].newest or wall_time
                 self._start(key, "silent", [], since, summary)
+
+    def tell_of_gap(self, start: float, end: float) -> None:
+        """Tell of a time without any readings, unless an alert did so while it lasted."""
+        record = self.record
+        is_known = any(key.startswith(("source ", _COLLECTOR)) for key in record.alerts)
+        if start and end - max(start, record.listening_since) > self.board.silent_after_s:
+            if not is_known and self._always_report.any():
+                summary = (
+                    f"A collector has probably stopped: no node reported until {self._local(end)}."
+                )
+                self._start(_COLLECTOR, "silent", [], start, summary)
+                self._end(_COLLECTOR, end)
+            record.listening_since = end
+
+    def describe_present(self) -> None:
+        """Give each alert about one node that node's current temperatures."""
+        board, clock = self.board, self.record.clock
+        now = {
+            name: board.current(f"{part}_c", clock) for part, name in SENSORS_WITH_LIMITS.items()
+        }
+        for kind in KIND_SIGNS:
+            for host in self._alerted[kind].nonzero()[0]:
+                known = [f"{name} {c[host]:.0f} °C" for name, c in now.items() if c[host] > -np.inf]
+                present = f"Now: {', '.join(known)}." if known else ""
+                self.record.alerts[f"{kind} {board.names[host]}"].present = present
 
     def end_unknown(self) -> None:
         """End the alerts about nodes and rooms that the site no longer has."""
@@ -156,18 +183,26 @@ class Alerts:
         many = fading.sum() >= least
         source_is_down = any(key.startswith("source ") for key in alerts)
         if many and (fading & overdue).any() and not source_is_down and _COLLECTOR not in alerts:
-            names, since = [board.names[at] for at in fading.nonzero()[0]], heard_at[fading].max()
-            summary = (
-                f"A collector has probably stopped: {count(len(names), 'node')} have sent no"
-                f" temperature since {self._local(since)}, such as {', '.join(names[:3])}."
-            )
-            self._start(_COLLECTOR, "silent", [], since, summary)
+            self._start_collector(fading, float(heard_at[fading].max()))
         elif not many and _COLLECTOR in alerts:
             self._end(_COLLECTOR, time)
             self.record.listening_since = time
             return
         self._update_nodes(
             "silent", time, overdue & (not many), time - heard_at > board.silent_after_s
+        )
+
+    def _start_collector(self, silent: np.ndarray, since: float) -> None:
+        nodes = self.board.usual.filter(silent)
+        names, racks = nodes["node"].to_list(), nodes["rack"].drop_nulls()
+        where = f" in {listed('rack', racks)}" if len(racks) else ""
+        summary = (
+            f"A collector has probably stopped, or its network or power:"
+            f" {count(len(names), 'node')}{where} sent no temperature after"
+            f" {self._local(since)}, such as {', '.join(names[:3])}."
+        )
+        self._start(
+            _COLLECTOR, "silent", names if silent.mean() < _LISTED_SHARE else [], since, summary
         )
 
     def _update_nodes(self, kind: str, time: float, starts: np.ndarray, lasts: np.ndarray) -> None:
@@ -199,26 +234,26 @@ class Alerts:
         if sign == "hotter":
             sensor = self.board.usual["sensor"][int(host)]
             return (
-                f"{'A CPU' if sensor == 'cpu_c' else 'Its exhaust'} runs {value('worse_by_c'):.0f}"
-                f" °C hotter than the node's heat model expects at {value('power_w'):.0f} W."
-                f" {'The hottest' if sensor == 'cpu_c' else 'It'} reads {value(sensor):.0f} °C."
+                f"{'A CPU' if sensor == 'cpu_c' else 'Its exhaust'} ran {value('worse_by_c'):.0f}"
+                f" °C hotter than the node's heat model expected at {value('power_w'):.0f} W."
+                f" {'The hottest' if sensor == 'cpu_c' else 'It'} read {value(sensor):.0f} °C."
             )
         if sign == "slow_fan":
             return (
-                f"Its slowest fan turns at {value('slowest_fan_rpm'):,.0f} rpm, and rarely ran"
-                f" below {value('lowest_fan_rpm'):,.0f} rpm before. Its fans average"
+                f"Its slowest fan turned at {value('slowest_fan_rpm'):,.0f} rpm, and rarely ran"
+                f" below {value('lowest_fan_rpm'):,.0f} rpm before. Its fans averaged"
                 f" {value('fan_rpm'):,.0f} rpm."
             )
         if sign == "warm_inlet":
             return (
-                f"Its inlet reads {value('inlet_c'):.0f} °C, against a usual daily high of"
+                f"Its inlet read {value('inlet_c'):.0f} °C, against a usual daily high of"
                 f" {value('usual_inlet_c'):.0f} °C."
             )
         if sign == "throttling":
-            return "Heat is throttling its CPUs or GPUs."
+            return "Heat throttled its CPUs or GPUs."
         return (
-            f"Its {SENSORS_WITH_LIMITS[sign]} reached {value(f'{sign}_c'):.0f} °C, against a limit"
-            f" of {value(f'{sign}_limit_c'):g} °C."
+            f"Its {SENSORS_WITH_LIMITS[sign]} reached {value(f'{sign}_reached_c'):.0f} °C,"
+            f" against a limit of {value(f'{sign}_limit_c'):g} °C."
         )
 
     def _start(self, key: str, kind: str, nodes: list[str], since: float, summary: str) -> None:

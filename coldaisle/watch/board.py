@@ -48,8 +48,6 @@ _EASED_FAN_SHARE = 0.9
 _EASED_FAN_FACTOR = 1.5
 # A node's inlet has jumped if it is this many times `margin_c` above its usual daily high.
 _INLET_JUMP_MARGINS = 2
-# A time this far ahead of the other nodes' was a mistake, and does not block later samples.
-_STRAY_S = 3600
 
 
 @dataclass
@@ -103,8 +101,7 @@ class Board:
             values, at = np.full(len(self.usual), np.nan), self[f"{name}_at"]
             values[hosts] = samples.get(name, np.nan)
             gaps[name] = time - at
-            is_stray = at > np.nanmedian(at) + _STRAY_S if (at > time).any() else False
-            new[name] = ~np.isnan(values) & (~(at >= time) | is_stray) & self._working[name]
+            new[name] = ~np.isnan(values) & ~(at >= time) & self._working[name]
             self[name][new[name]], at[new[name]] = values[new[name]], time
         if not any(mask.any() for mask in new.values()):
             return False
@@ -122,6 +119,8 @@ class Board:
         self._judge("throttling", time, new["throttled_pct"], throttled, ~throttled)
         for part in SENSORS_WITH_LIMITS:
             over_c = self[f"{part}_c"] - self[f"{part}_limit_c"]
+            at_limit = new[f"{part}_c"] & (over_c >= 0)
+            self[f"{part}_reached_c"][at_limit] = self[f"{part}_c"][at_limit]
             self._judge(part, time, new[f"{part}_c"], is_on & (over_c >= 0), over_c <= -COOLED_BY_C)
         return True
 
@@ -151,10 +150,12 @@ class Board:
         expected_c = np.full(len(new), np.nan)
         predicted = model.predict(np.arange(len(hosts)), np.nan_to_num(load_w), inlet_c, gpu_w)
         expected_c[hosts] = np.where(np.isnan(load_w), np.nan, predicted)
-        excess_c = np.where(self._models_cpu, self["level_cpu_c"], self["exhaust_c"]) - expected_c
+        is_busy = self["load_w"] >= self._idle_w + _BUSY_LOAD * (self._full_w - self._idle_w)
+        # The sockets lag each other as usual only under load.
+        cpu_c = np.where(is_busy, self["level_cpu_c"], self["cpu_c"])
+        excess_c = np.where(self._models_cpu, cpu_c, self["exhaust_c"]) - expected_c
         self["excess_c"][new] = excess_c[new]
         worse_c = self.settings.watch.worse_c
-        is_busy = self["load_w"] >= self._idle_w + _BUSY_LOAD * (self._full_w - self._idle_w)
         is_high = ~(self["level_cpu_c"] < self["usual_high_c"] + worse_c / 2)
         fan_rpm = self["slowest_fan_rpm"]
         fans_eased = (fan_rpm < _EASED_FAN_SHARE * self["usual_fan_rpm"]) & (

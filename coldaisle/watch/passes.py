@@ -31,8 +31,8 @@ log = logging.getLogger(__name__)
 
 # Readings within one period of this length count as one sample.
 _SAMPLE = "1m"
-# Readings that are this much older than the newest that were judged are left to the nightly run.
-_TOO_LATE_S = 3600
+# Readings that are this many seconds behind or ahead of the others are left to the nightly run.
+_STRAY_S = 3600
 _SLOWEST_FAN = pl.min_horizontal(cs.matches(r"^(fan.+|slowest_fan)_rpm$"), "fan_rpm")
 
 
@@ -55,12 +55,12 @@ def run_pass(site: SitePaths, state: State, wall_time: float) -> Outcome:
     news = read_news(site, state, board.usual["node"], wall_time)
     alerts = Alerts(board, record, _acknowledged(site, board, record.clock))
     alerts.end_unknown()
-    readings = merge_readings(TELEMETRY, [TELEMETRY.empty(), *news.readings]).filter(
-        pl.col("time").dt.epoch("s") > record.clock - _TOO_LATE_S
-    )
+    readings = merge_readings(TELEMETRY, [TELEMETRY.empty(), *news.readings])
+    readings = _without_stray_times(readings, record.clock, len(board.names))
     _judge(readings, board, state, alerts)
     alerts.update(record.clock)
     alerts.update_sources(news.failures, wall_time)
+    alerts.describe_present()
     alerts.queue_news()
     for line in alerts.news:
         log.info("%s", line)
@@ -138,6 +138,14 @@ def _catch_up_with_lake(site: SitePaths, state: State, board: Board, wall_time: 
             source.arrived_at = wall_time
 
 
+def _without_stray_times(readings: pl.DataFrame, clock: float, size: int) -> pl.DataFrame:
+    """Drop the readings that come too late, and those of one node far ahead of all the others."""
+    seconds = pl.col("time").dt.epoch("s")
+    newest = readings.group_by("node").agg(seconds.max())["time"].append(pl.Series([int(clock)]))
+    shared = max(newest.top_k(min(size, 2)).sort()[0], clock)
+    return readings.filter(seconds.is_between(clock - _STRAY_S, shared + _STRAY_S, "right"))
+
+
 def _judge(rows: pl.DataFrame, board: Board, state: State, alerts: Alerts | None = None) -> None:
     """Put rows of `telemetry` or `node_steps` on the board, one sample after another."""
     record = state.record
@@ -165,10 +173,12 @@ def _judge(rows: pl.DataFrame, board: Board, state: State, alerts: Alerts | None
     for part in map(slice, edges, edges[1:]):
         values = {name: column[part] for name, column in columns.items()}
         if board.take(float(times[part.start]), hosts[part], values):
-            # The clock follows the second newest node, so that one stray time cannot move it.
+            before = record.clock
+            # The clock follows the second newest node, so that one fast clock cannot move it.
             heard = np.sort(np.nan_to_num(board.heard_at()))
             record.clock = max(record.clock, float(heard[-2:][0] or heard[-1]))
             if alerts:
+                alerts.tell_of_gap(before, record.clock)
                 alerts.update(record.clock)
 
 
@@ -185,7 +195,6 @@ def _write_live_file(site: SitePaths, state: State, board: Board, wall_time: flo
     arrived_at = max((source.arrived_at for source in record.sources.values()), default=0)
     time = record.clock if wall_time - arrived_at <= board.silent_after_s else np.inf
     sensors = {name: board.current(name, time) for name in SENSORS}
-    failed_fan_c = np.where(board.raised("slow_fan"), site.settings.watch.worse_c, np.nan)
-    sensors["excess_c"] = np.where(board.raised("hotter"), board["worse_by_c"], failed_fan_c)
+    sensors["worsened"] = 1.0 * board.raised(*KIND_SIGNS["worsened"])
     with atomic_replace(site.root / LIVE_FILE, durable=False) as temporary:
         temporary.write_bytes(LiveState(np.array(board.names), sensors, expectations(state)).dump())

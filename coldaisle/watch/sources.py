@@ -158,7 +158,9 @@ class _SourceReader:
                 if newest > self.progress.newest or self.progress.newest > self.wall_time + _DAY_S:
                     self.progress.newest, self.progress.arrived_at = newest, self.wall_time
         errors = [problem for problem in self.context.problems if problem.severity == "error"]
-        for problem in errors:
+        for problem in (
+            p for p in self.context.problems if p in errors or p.kind == "unknown_format"
+        ):
             log.warning("%s: %s", subject, problem.message)
         return not errors
 

@@ -18,12 +18,16 @@ UNREADABLE = (zipfile.BadZipFile, KeyError, ValueError, pl.exceptions.PolarsErro
 
 
 class Alert(BaseModel):
-    """An alert in force. `kind` is one of those in the table `attention`."""
+    """An alert in force. `kind` is one of those in the table `attention`.
+
+    `summary` says what was seen when it started, and `present` what the node reads now.
+    """
 
     kind: str
     nodes: list[str]
     since: datetime
     summary: str
+    present: str = ""
 
 
 class Cursor(NamedTuple):

@@ -102,7 +102,10 @@ def _write_jobs(
     ran_on = []
     for day in run_days:
         runs = jobs.runs_on(day, reached)
-        inputs = view.lake.version(NODE_STEPS, day), fingerprint_many_rows(runs)
+        inputs = (
+            [view.lake.version(t, day) for t in (NODE_STEPS, NODE_DAYS)],
+            fingerprint_many_rows(runs),
+        )
         read = partial(jobs.job_readings, view, day, runs)
         files.write_table(f"runs/{day}", "job_id", parts, inputs, "readings", read)
         ran_on.append(runs.select(*JOBS.key, files=_path(f"runs/{day}", "job_id", parts)))

@@ -19,9 +19,12 @@ from coldaisle.core.tables import (
     JOB_THROTTLING,
     JOB_WASTE,
     JOBS,
+    NODE_DAYS,
     NODE_STEPS,
     NODES,
     ROOM_EVENTS,
+    TIME,
+    UNFINISHED_STATES,
     Table,
 )
 
@@ -44,15 +47,28 @@ _ENERGY_BASES = {
     "apportioned": "A modelled share of its nodes' measured power.",
     "reported": "Reported by the scheduler for whole nodes, with any other jobs on them.",
 }
+_UNFINISHED = pl.col("end_time").is_null() & pl.col("state").is_in(UNFINISHED_STATES).fill_null(
+    True
+)
 _FORECASTS = ("time_s", "time_low_s", "time_high_s", "power_w", "power_low_w", "power_high_w")
 
 
 def priced_jobs(view: View, wanted: pl.Expr) -> pl.DataFrame:
-    """Return the `wanted` rows of `jobs` with their intensity, `kwh`, `cost` and `co2_kg`."""
+    """Return the `wanted` rows of `jobs` with their intensity, `kwh`, `cost` and `co2_kg`.
+
+    `run_s` is the run time, which for a running job counts up to the newest record of any job.
+    """
     jobs = view.lake.scan(JOBS).filter(wanted).collect()
     for table in (JOB_ENERGY, JOB_PROFILES):
         jobs = jobs.join(rows_about(view, table, jobs), JOBS.key, "left", maintain_order="left")
-    jobs = jobs.with_columns(kwh=pl.col("energy_j") / 3.6e6)
+    newest = (
+        view.lake.scan(JOBS).select(pl.coalesce("end_time", "start_time").max()).collect().item()
+    )
+    so_far = (pl.lit(newest, TIME) - pl.col("start_time")).dt.total_seconds()
+    jobs = jobs.with_columns(
+        kwh=pl.col("energy_j") / 3.6e6,
+        run_s=pl.coalesce("elapsed_s", pl.when(_UNFINISHED).then(so_far)),
+    )
     ended = pl.coalesce("end_time", pl.col("start_time") + pl.duration(seconds="elapsed_s"))
     rates = Rates.of(view.lake, view.settings)
     priced = rates.with_means(jobs, pl.col("start_time"), ended)
@@ -86,7 +102,7 @@ def job_story(view: View, history: pl.DataFrame, wanted: pl.Expr) -> Story:
         view.lake.scan(JOB_DAYS, days)
         .filter(pl.col("job_id").is_in(jobs["job_id"].implode()))
         .group_by(JOBS.key)
-        .agg(shared=(1 - pl.sum("alone_s") / covered).fill_nan(None))
+        .agg(shared=(1 - pl.sum("alone_s") / covered).fill_nan(None), covered_s=covered)
         .collect()
     )
     throttling = rows_about(view, JOB_THROTTLING, jobs, days)
@@ -116,6 +132,7 @@ def _facts(jobs: pl.DataFrame) -> pl.DataFrame:
     elapsed, kwh, coverage = pl.col("elapsed_s"), pl.col("kwh"), pl.col("coverage")
     ended, started = pl.col("end_time").is_not_null(), pl.col("start_time").is_not_null()
     throttled_h = pl.max_horizontal("cpu_throttled_h", "gpu_throttled_h")
+    is_accounted = (pl.col("cpu_s") / (elapsed * pl.col("cpus"))).is_finite().fill_null(False)
     verdict = (
         pl.when(elapsed > pl.col("time_high_s"))
         .then(pl.lit("longer than"))
@@ -128,13 +145,16 @@ def _facts(jobs: pl.DataFrame) -> pl.DataFrame:
         *JOBS.key,
         *("raw_id", "user_name", "job_name", "app", "account", "partition", "state", "exit_code"),
         *("submit_time", "start_time", "end_time", "time_limit_s", "cpus"),
-        *("kwh", "cost", "co2_kg", "intensity", "cpu_use", *_FORECASTS),
+        *("kwh", "cost", "co2_kg", "intensity", *_FORECASTS),
         *("like_jobs", "like_elapsed_s", "like_kwh"),
         pl.when(started).then(elapsed),
         pl.when(pl.col("nodes").list.len() > 0).then("nodes"),
         above(0, "gpus", "cpu_throttled_h", "gpu_throttled_h", "gpu_capped_h"),
         above(0.05, "cpu_clock_lost_pct", "gpu_clock_lost_pct"),
-        above(0.005, "shared"),
+        above(0.05, "shared"),
+        so_far_s=pl.when(_UNFINISHED).then(pl.col("covered_s") / pl.col("nodes").list.len()),
+        own_cpu_use=pl.when(is_accounted).then("cpu_use"),
+        nodes_cpu_use=pl.when(~is_accounted).then("cpu_use"),
         repeated=pl.col("attempt") > 1,
         never_started=~started,
         wait_s=(pl.col("start_time") - pl.col("submit_time")).dt.total_seconds(),
@@ -144,7 +164,7 @@ def _facts(jobs: pl.DataFrame) -> pl.DataFrame:
         no_energy=kwh.is_null() & started,
         no_price=kwh.is_not_null() & pl.col("cost").is_null(),
         energy_basis=pl.col("method").replace_strict(_ENERGY_BASES, default=None),
-        partial_coverage=pl.when(coverage < 0.995, kwh.is_not_null()).then(coverage),
+        partial_coverage=pl.when(~_UNFINISHED, coverage < 0.995, kwh.is_not_null()).then(coverage),
         mean_power_w=pl.when(elapsed > 0, coverage > 0).then(3.6e6 * kwh / coverage / elapsed),
         no_like_jobs=pl.col("like_jobs").is_null() & started,
         time_ratio=pl.when(ended).then(elapsed / above(0, "like_elapsed_s")),
@@ -232,14 +252,20 @@ def runs_on(day: date, jobs: pl.DataFrame) -> pl.DataFrame:
 def job_readings(view: View, day: date, runs: pl.DataFrame) -> pl.DataFrame:
     """Return each job's power per node and highest temperatures over one day, in a few rows.
 
-    `runs` comes from `runs_on`. `node` is the one with the hottest CPU.
+    `runs` comes from `runs_on`. `node` is the one with the hottest CPU. Stuck sensors are
+    left out.
     """
     steps = view.lake.scan(NODE_STEPS, [day])
     if len(runs) == 1:  # Reading only one job's nodes lets Polars skip most of a large file.
         names = runs["nodes"][0].sort()
         steps = steps.filter(pl.col("node").is_between(pl.lit(names[0]), pl.lit(names[-1])))
-    steps = steps.select(
-        *("node", "time", "power_w", "cpu_c", "gpu_c", "inlet_c"),
+    stuck = view.lake.scan(NODE_DAYS, [day]).select("node", "stuck")
+    steps = steps.join(stuck, "node", "left", maintain_order="left").select(
+        *("node", "time"),
+        *(
+            pl.when(~pl.col("stuck").list.contains(name).fill_null(False)).then(name)
+            for name in ("power_w", "cpu_c", "gpu_c", "inlet_c")
+        ),
         throttled_pct=pl.max_horizontal("cpu_throttled_pct", "gpu_throttled_pct"),
     )
     rank = pl.col("time").rank("dense").over(JOBS.key) - 1
@@ -255,5 +281,6 @@ def job_readings(view: View, day: date, runs: pl.DataFrame) -> pl.DataFrame:
             pl.col("node").get(pl.col("cpu_c").arg_max(), null_on_oob=True),
         )
         .drop("row")
+        .filter(pl.any_horizontal(pl.col("power_w", "^.*_c$").is_not_null()))
         .sort(*JOBS.key, "time")
     )

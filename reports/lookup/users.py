@@ -27,15 +27,16 @@ def user_story(view: View, history: pl.DataFrame, listed: pl.Expr) -> Story:
     by_day = (start.max() - start.min()).over(user) <= _LONGEST_BY_DAY
     jobs = history.drop_nulls(user).with_columns(
         pl.col("intensity").fill_null("unknown"),
-        core_hours=pl.col("elapsed_s") * pl.col("cpus") / 3600,
+        core_hours=pl.col("run_s") * pl.col("cpus") / 3600,
         period=start.dt.date().cast(pl.String).str.head(pl.when(by_day).then(10).otherwise(7)),
     )
-    node_s = pl.col("elapsed_s") * pl.col("nodes").list.len().fill_null(1).clip(1)
+    node_s = pl.col("run_s") * pl.col("nodes").list.len().fill_null(1).clip(1)
+    has_ended = pl.col("end_time").is_not_null()
     totals = jobs.group_by(user).agg(
         *_SUMS,
         first_start=start.min(),
         last_start=start.max(),
-        coverage=weighted_mean(pl.col("coverage").fill_null(0), node_s),
+        coverage=weighted_mean(pl.col("coverage").fill_null(0), node_s * has_ended),
         no_energy=pl.count("kwh") == 0,
     )
     profiles = view.read(USER_PROFILES).select(user, "intensity", "confidence", "cpu_use")

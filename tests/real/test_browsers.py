@@ -116,5 +116,5 @@ def test_a_page_has_every_word_and_number_that_show_prints(browser, hostile):
         for line in printed[2:]:
             words = " ".join(line.split())
             # A heading's basis, an empty table and a table's footer are arranged differently.
-            if line.startswith(" ") and not re.search(r"These are|:$|: None|: It has", words):
+            if line.startswith(" ") and not re.search(r"These are|:$|: None", words):
                 assert words in page

@@ -1,5 +1,6 @@
 """Tests of the alerts of `watch`, and of what it sends and writes."""
 
+import re
 import time
 
 import polars as pl
@@ -33,6 +34,11 @@ def test_a_fault_is_sent_once_within_three_samples_and_once_when_it_ends(watched
     assert [line.split()[0] for line in watched.sent()] == sorted(
         ["Started", "Ended"] * len(kinds), reverse=True
     )
+
+
+def test_an_alert_quotes_the_reading_that_reached_the_limit_beside_the_present_one(watched):
+    [_, alert] = watched.watch(readings(0, 4, heat=N3 * 35 * (SAMPLE < 3)))
+    assert re.search(r"Its CPU reached 8\d °C.* Now: CPU 6\d °C", alert["summary"])
 
 
 def test_neither_idle_time_nor_a_new_model_ends_an_alert_but_an_acknowledgement_does(watched):
@@ -70,9 +76,11 @@ def test_a_silent_node_has_an_alert_but_the_nodes_of_a_dead_collector_share_one(
     assert watched.kinds(readings(8, 9)) == []
     [alert] = watched.watch(readings(9, 20).filter(NODE < "n04"))
     assert (alert["kind"], alert["nodes"]) == ("silent", [])
-    assert "A collector has probably stopped: 8 nodes" in alert["summary"]
+    assert "8 nodes in rack r1 sent no temperature after 2025-03-03 00:40" in alert["summary"]
     assert watched.kinds(readings(20, 22)) == []
     assert len(watched.sent()) == 4
+    assert watched.kinds(readings(40, 42)) == []
+    assert [line.split()[0] for line in watched.sent()[4:]] == ["Started", "Ended"]
 
 
 def test_a_source_that_stops_or_vanishes_is_one_alert(watched):
@@ -96,6 +104,7 @@ def test_a_source_that_stops_or_vanishes_is_one_alert(watched):
 def test_a_stray_time_and_a_damaged_state_do_no_harm(watched):
     assert watched.kinds(pl.concat([readings(0, 3), readings(9000, 9001).filter(N3)])) == []
     assert watched.kinds(readings(3, 12, heat=18 * N3)) == [("worsened", "n03")]
+    assert len(watched.sent()) == 1
     (watched.root / ".watch" / "state.zip").write_bytes(b"PK")
     assert watched.kinds() == [("worsened", "n03")]
 

@@ -179,11 +179,15 @@ def _absent(node: Node, as_of: date) -> Problem | None:
         return None
     if absence["state"] == "silent":
         last = absence["last_reading_at"]
+        sentence = f"It has sent no temperature or power reading since {last:%F %H:%M} UTC"
+        if stuck := node["stuck"]:
+            sensors = " and ".join(_SENSOR_NAMES[column] for column in stuck["value"])
+            sentence += f", apart from {sensors} readings that never change, as from a frozen BMC"
         return Problem(
             "silent",
             "No readings",
             last.date(),
-            f"It has sent no temperature or power reading since {last:%F %H:%M} UTC.",
+            f"{sentence}.",
             "Check whether the node is up, and whether its collector reaches its BMC. If it was"
             " retired, set `in_service_until` in the inventory.",
             _ABSENT_HARM,

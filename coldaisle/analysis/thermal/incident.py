@@ -81,6 +81,7 @@ class Readings:
                 usual_c=pl.when(high.count() > 1)
                 .then(high.quantile(0.5, "lower"))
                 .otherwise(pl.mean("inlet_c")),
+                has_power=pl.count("power_w") > 0,
                 usually_cool=(over_h.max() == 0) & (over_h.count() >= _MIN_COOL_DAYS),
             )
             .collect()
@@ -94,14 +95,18 @@ class Readings:
         does not usually reach. `inlet_raised` and `cpu_raised` are the weaker signs of the same.
         """
         rise, at_limit = pl.col("rise_c"), pl.col("cpu_c") >= pl.col("cpu_limit_c")
+        # A node that is switched off has no airflow, so its inlet reads warm.
+        lacks = pl.all_horizontal(pl.col("power_w", "cpu_c").is_null())
+        is_off = (lacks & pl.col("has_power") & (lacks.mean().over("time") < 0.5)).fill_null(False)
         stored = set(self.tables.days(NODE_STEPS))
         for days in [[day] for day in days_between(start, end) if day in stored] or [[]]:
             yield (
                 self.tables.scan(NODE_STEPS, days)
-                .select("node", "time", "step_s", "inlet_c", "cpu_c")
+                .select("node", "time", "step_s", "inlet_c", "cpu_c", "power_w")
                 .with_columns(end=pl.col("time") + pl.duration(seconds="step_s"))
                 .filter(pl.col("end") > start, pl.col("time") < end)
                 .join(self.usual.lazy(), "node", "left")
+                .with_columns(pl.when(~is_off).then("inlet_c"))
                 .with_columns(rise_c=pl.col("inlet_c") - pl.col("usual_c"), at_limit=at_limit)
                 .with_columns(
                     inlet_hit=rise >= WARM_MARGIN_SHARE * self.margin_c,

@@ -45,7 +45,7 @@ def job_profiles(
         .agg(
             alone=pl.col("alone_s").sum() >= 0.9 * covered.sum(),
             busy=(pl.col("cpu_busy_s").sum() / pl.col("cpu_known_s").sum()).fill_nan(None),
-            cpu_use=pl.col("cpu_use").mean(),
+            cpu_use=weighted_mean(pl.col("cpu_use"), pl.col("cpu_known_s")),
             mem_use=pl.col("mem_use").mean(),
             gpus_busy=pl.when(pl.count("gpu_busy_s") > 0).then(
                 pl.sum("gpu_busy_s") > _GPU_BUSY_SHARE * covered.sum()
