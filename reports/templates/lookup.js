@@ -171,23 +171,35 @@ async function showStory(facts, file) {
   return make("article", {}, heading, sections.map(section => showSection(section, facts, tables)));
 }
 
-async function lookUp(wanted) {
-  if (!wanted) return [make("p", {}, "Type a node's or a user's name, or a job's ID, into the search box.")];
-  const names = page.layout && await loadNames("", page.kind), found = names ? matching(names, wanted) : [];
-  if (!found.length) return search(page.sites, wanted);
-  const name = names.name[found[0]], stories = [];
-  for (const path of new Set(found.map(n => names.file[n]))) {
+// Return the stories of a name, from the data files that hold its facts.
+async function storiesIn(paths, name) {
+  const stories = [];
+  for (const path of new Set(paths)) {
     const file = await load("", path), key = file.facts?.[page.layout.keys[0]];
     for (const facts of rowsOf(file.facts ?? {}, n => key[n] === name)) stories.unshift(await showStory(facts, file));
+  }
+  return stories;
+}
+
+// `hinted` has the files in which a search found the name. In a bookmark, they may be out of date.
+async function lookUp(wanted, hinted) {
+  if (!wanted) return [make("p", {}, "Type a node's or a user's name, or a job's ID, into the search box.")];
+  if (!page.layout) return search(page.sites, wanted);
+  let name = wanted, stories = await storiesIn(hinted.filter(path => /^\w[\w/-]*\.js$/.test(path)), name).catch(() => []);
+  if (!stories.length) {
+    const names = await loadNames("", page.kind), found = matching(names, wanted);
+    if (!found.length) return search(page.sites, wanted);
+    name = names.name[found[0]];
+    stories = await storiesIn(found.map(n => names.file[n]), name);
   }
   document.title = `${name} · ${document.title}`;
   return stories;
 }
 
 (async () => {
-  const main = document.querySelector("main"), wanted = new URLSearchParams(location.search).get("name") ?? "";
+  const main = document.querySelector("main"), query = new URLSearchParams(location.search);
   const failure = error => [make("p", {className: "notice"}, error.message)];
-  main.replaceChildren(...await lookUp(wanted).catch(failure));
+  main.replaceChildren(...await lookUp(query.get("name"), query.getAll("file")).catch(failure));
   fitTables();
   await Promise.all(drawings.map(draw => draw()));
   main.ariaBusy = "false";

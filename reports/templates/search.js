@@ -1,5 +1,4 @@
 // Load the data files, and find a name in them. reports/lookup/data_files.py describes the files.
-const KINDS = ["node", "job", "user"];
 const MAX_SUGGESTIONS = 20;
 
 // Make an element. Strings among the children become text, never markup.
@@ -30,13 +29,13 @@ async function loadNames(root, kind) {
 // Return the numbers of the rows for a name, or else for a task's plain number, or else for the
 // name in other case.
 function matching(names, wanted) {
-  const lower = wanted.toLowerCase();
-  for (const test of [n => names.name[n] === wanted, n => names.raw_id?.[n] === wanted, n => names.name[n].toLowerCase() === lower]) {
+  const positions = (values, value) => {
     const found = [];
-    for (let n = 0; n < names.name.length; n++) if (test(n)) found.push(n);
-    if (found.length) return found;
-  }
-  return [];
+    for (let n = values.indexOf(value); n >= 0; n = values.indexOf(value, n + 1)) found.push(n);
+    return found.length ? found : null;
+  };
+  return positions(names.name, wanted) ?? positions(names.raw_id ?? [], wanted)
+    ?? positions(names.name.map(name => name.toLowerCase()), wanted.toLowerCase()) ?? [];
 }
 
 // Return how many letters differ between two names, after their common beginning and end.
@@ -61,20 +60,25 @@ function nearMisses(names, wanted) {
 // Open the only page with the wanted name, or else return a list of matches or of suggestions.
 async function search(sites, typed) {
   const wanted = typed.trim();
-  const exact = [], close = [];
-  let closeCount = 0;
-  for (const [cluster, root] of Object.entries(sites)) {
-    for (const kind of KINDS) {
-      const names = await loadNames(root, kind);
+  const lists = [], exact = [];
+  for (const kind of ["node", "user", "job"]) {
+    // The list of jobs is by far the longest, and a name that was found is rarely a job's too.
+    if (kind === "job" && exact.length && !/^\d/.test(wanted)) break;
+    for (const [cluster, root] of Object.entries(sites)) {
+      const names = await loadNames(root, kind), found = matching(names, wanted);
       const item = name => ({href: pageOf(kind, name, root), name, about: ` (${kind}${cluster && " on " + cluster})`});
-      exact.push(...[...new Set(matching(names, wanted).map(n => names.name[n]))].map(item));
-      if (exact.length) continue;
-      const missed = nearMisses(names.name, wanted);
-      close.push(...missed.slice(0, MAX_SUGGESTIONS).map(item));
-      closeCount += missed.length;
+      lists.push([names, item]);
+      for (const name of new Set(found.map(n => names.name[n]))) {
+        // Naming the files saves the next page from loading the list again.
+        const files = [...new Set(found.map(n => `&file=${names.file[n]}`))].join("");
+        exact.push({...item(name), href: item(name).href + files});
+      }
     }
   }
   if (exact.length === 1) location.replace(exact[0].href);
+  const missed = exact.length ? [] : lists.map(([names, item]) => [nearMisses(names.name, wanted), item]);
+  const close = missed.flatMap(([names, item]) => names.slice(0, MAX_SUGGESTIONS).map(item));
+  const closeCount = missed.reduce((count, [names]) => count + names.length, 0);
   const items = exact.length ? exact : close;
   const lead = exact.length ? "These have that name:"
     : !close.length ? "These pages have no node, job or user with that name, or one like it."
