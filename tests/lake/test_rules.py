@@ -66,9 +66,9 @@ def test_the_quick_search_finds_the_imports_that_python_finds():
     [
         ("sensors.toml", "ingest.sources", True),
         ("coldaisle.lua", "assets.exporting", True),
-        ("workload.html", "reports.publish", True),
+        ("energy.html", "reports.publish", True),
         ("ladders.py", "placement.stages", True),
-        ("workload.html", "assets.steps", False),
+        ("energy.html", "assets.steps", False),
         ("ladders.py", "ingest.sources", False),
     ],
 )
