@@ -89,10 +89,11 @@ def input_assets(sources: Sequence[Source]) -> list[dg.AssetsDefinition | dg.Ass
                 progress=site.progress,
             )
             entries = Manifest.load(work.lake).entries
-            work.done.append(f"{files:,} new or changed inputs, of {len(entries):,} in all")
+            known = sum(entry.pack.files if entry.pack else 1 for entry in entries)
+            work.done.append(f"{files:,} new or changed inputs, of {known:,} in all")
         return dg.MaterializeResult(
             data_version=dg.DataVersion(fingerprint([entry.parts for entry in entries])),
-            metadata={"files_read": files, "files_known": len(entries)},
+            metadata={"files_read": files, "files_known": known},
         )
 
     merging = updating_asset(

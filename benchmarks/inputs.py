@@ -43,3 +43,32 @@ def ten_thousand_nodes(folder: Path) -> None:
     rows = pl.read_csv(file, infer_schema=False)
     for (hour,), part in rows.group_by(pl.col("time").str.head(13).alias("hour")):
         part.write_csv(hours / f"{hour}.csv")
+
+
+def snapshots(folder: Path) -> None:
+    """Simulate a day of 434 nodes, and write it as ipmitool's output for each node and step.
+
+    `day` has all 125,000 files, `files` has the first 5,000, and `one` has those in a single file.
+    """
+    simulate(folder, days=1, gzip=False)
+    raw = folder / "raw"
+    rows = pl.read_csv(next((raw / "telemetry").iterdir()), infer_schema=False)
+    units = {"(°C)": "degrees C", "(W)": "Watts", "(RPM)": "RPM", "(%)": "percent"}
+    lines = [
+        pl.format(f"{label:16} | {{}} {units[unit]} | ok\n", pl.col(name))
+        for name in rows.columns
+        for label, _, unit in [name.rpartition(" ")]
+        if unit in units
+    ]
+    texts = rows.select(
+        pl.col("time").str.head(19), "node", text=pl.concat_str(lines, ignore_nulls=True)
+    )
+    (raw / "one").mkdir()
+    with (raw / "one" / "sdr.log").open("w") as log:
+        for number, (time, node, text) in enumerate(texts.iter_rows()):
+            for name in ("day", "files") if number < 5000 else ("day",):
+                (raw / name / node).mkdir(parents=True, exist_ok=True)
+                (raw / name / node / f"{time.replace(':', '')}.txt").write_text(text)
+            if number < 5000:
+                log.write(f"Timestamp: {time}\n")
+                log.writelines(f"{node}: {line}\n" for line in text.splitlines())

@@ -1,7 +1,8 @@
 """A benchmark of the nightly job's time and memory.
 
-The cases are a first run, one more night after months of data, and a day of 10,000 nodes. Each
-figure covers a separate process from start to exit, with the input files in the page cache.
+The cases are a first run, one more night after months of data, a day of 10,000 nodes, and a day of
+small files. Each figure covers a separate process from start to exit, with the input files in the
+page cache.
 """
 
 import argparse
@@ -114,7 +115,17 @@ def wide_day(folder: Path, repeats: int) -> Results:
     return results
 
 
-CASES = {"first": first_run, "night": one_more_night, "wide": wide_day}
+def small_files(folder: Path, repeats: int) -> Results:
+    """Time a first run on ipmitool's snapshots, with a file for each node every five minutes."""
+    raw, results = prepare_inputs(folder, inputs.snapshots), defaultdict(list)
+    cases = {"5,000 in one file": "one", "5,000 files": "files", "125,000 files": "day"}
+    for _ in range(repeats):
+        for name, sensors in cases.items():
+            results[name].append(measure(*new_site(folder / "site", raw / sensors)))
+    return results
+
+
+CASES = {"first": first_run, "night": one_more_night, "wide": wide_day, "small": small_files}
 
 
 def main() -> None:

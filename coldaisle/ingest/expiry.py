@@ -166,11 +166,11 @@ class ClosedDays:
         offset = self.offsets.get(entry.source, timedelta())
         return bool(self.wanted) and not self.wanted.isdisjoint(_expired_days(entry, offset))
 
-    def remove_from(self, entry: Entry) -> Entry:
+    def remove_from(self, entry: Entry, *, read_before: bool = False) -> Entry:
         """Return the entry without the telemetry parts that lie wholly in closed days.
 
         The entry gains a warning if the number of rows on such a day differs from what was read
-        before.
+        before, unless all of its rows are known to have been `read_before`.
         """
         offset = self.offsets[entry.source]
         if not (
@@ -180,9 +180,8 @@ class ClosedDays:
         ):
             return entry
         rows = _rows_by_day(closed_parts)
-        late_days = sorted(
-            day for day, count in rows.items() if (day, count) not in self.row_counts
-        )
+        unknown = (day for day, count in rows.items() if (day, count) not in self.row_counts)
+        late_days = [] if read_before else sorted(unknown)
         entry = _without_expired_parts(
             entry, closed_parts, {day: 0 if day in late_days else rows[day] for day in rows}
         )

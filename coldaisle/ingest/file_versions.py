@@ -94,7 +94,8 @@ def _drop_repeated(lake: Lake, of_source: list[list[Entry]]) -> None:
     in_use = threshold_parts_in_use(lake, (part for entry in wanted for part in entry.parts))
 
     def remainder(entry: Entry) -> Entry | None:
-        if entry.is_present or entry.forgotten:
+        # A pack without parts may still hold the copies of files that are excluded.
+        if entry.is_present or entry.forgotten or (entry.pack and not entry.parts):
             return entry
         parts = [p for p in entry.parts if not (p.day and _covers(lake, newer, p))]
         tables = {part.table for part in parts} - {REJECTS.name}

@@ -1,29 +1,64 @@
 """The leaving out of files that should never have been read. Their parts stay, for a way back."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from pathlib import Path
 
 import polars as pl
 
+from coldaisle.core.settings import Settings
+from coldaisle.lake.store import Lake
+
+from .expiry import ClosedDays
 from .manifest import Entry, Manifest
+from .packs import Packer, packed_files, packed_stats
 
 
-def versions_at(manifest: Manifest, path: Path, *, only_earlier: bool) -> list[Entry]:
-    """Return the stored versions of a file, or of every file in a folder. It need not exist."""
-    wanted = {Path(os.path.normpath(path.absolute())), path.resolve()}
+def versions_at(
+    lake: Lake, settings: Settings, manifest: Manifest, path: Path, *, only_earlier: bool
+) -> list[Entry]:
+    """Return the stored versions of a file, or of every file in a folder. It need not exist.
 
-    def is_wanted(location: str) -> bool:
-        places = (Path(location), Path(location).resolve())
-        return any(not wanted.isdisjoint([place, *place.parents]) for place in places)
+    A pack that holds other files too is split, in `manifest` itself.
+    """
+    wanted = {os.path.normpath(path.absolute()), str(path.resolve())}
+    folders = tuple(f"{place.rstrip('/')}/" for place in wanted)
 
-    return [
-        entry
-        for entry in manifest.entries
-        if entry.is_file and not (only_earlier and entry.current)
-        if any(map(is_wanted, [entry.location, *entry.former_locations]))
-    ]
+    def is_wanted(*places: str) -> bool:
+        return any(place in wanted or place.startswith(folders) for place in places)
+
+    def is_in_pack(entry: Entry) -> Callable[[str], bool]:
+        real = os.path.realpath(entry.location)
+        return lambda name: is_wanted(f"{entry.location}/{name}", f"{real}/{name}")
+
+    found, sources = [], {source.name: source for source in settings.sources}
+    closed = ClosedDays.from_manifest(manifest, settings)
+    for entry in [e for e in manifest.entries if e.is_file and not (only_earlier and e.current)]:
+        places = [entry.location, *entry.former_locations]
+        if is_wanted(*places, *map(os.path.realpath, places)):
+            found.append(entry)
+        elif entry.pack and entry.source in sources and entry.pack.path(lake).exists():
+            is_chosen = is_in_pack(entry)
+            chosen = sum(map(is_chosen, packed_stats(lake, entry.pack)))
+            if chosen == entry.pack.files:
+                found.append(entry)
+            elif chosen:
+                packer = Packer.of(lake, settings, sources[entry.source], entry.location)
+                files = packed_files(lake, entry.pack)
+                inside, outside = (
+                    [
+                        closed.remove_from(new, read_before=True)
+                        for new in packer.repack(
+                            [f for f in files if is_chosen(f[0]) == side], entry
+                        )
+                    ]
+                    for side in (True, False)
+                )
+                others = (other for other in manifest.entries if other is not entry)
+                manifest.entries = [*inside, *outside, *others]
+                found += inside
+    return found
 
 
 def set_forgotten(manifest: Manifest, entries: Sequence[Entry], *, forgotten: bool) -> None:
@@ -44,8 +79,8 @@ def expired_days(manifest: Manifest, entries: Sequence[Entry]) -> set[date]:
 
 def describe_rows(entries: Sequence[Entry]) -> pl.DataFrame:
     """Return how many rows each file has in each table, with their first and last UTC days."""
-    rows = [(e.location, p.table, p.rows, p.day) for e in entries for p in e.parts]
-    rows += [(e.location, "expired", n, day) for e in entries for day, n in e.expired.items()]
+    rows = [(e.title, p.table, p.rows, p.day) for e in entries for p in e.parts]
+    rows += [(e.title, "expired", n, day) for e in entries for day, n in e.expired.items()]
     schema = {"file": pl.String(), "table": pl.String(), "rows": pl.Int64(), "day": pl.Date()}
     return (
         pl.DataFrame(rows, schema, orient="row")

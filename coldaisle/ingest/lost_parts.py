@@ -99,4 +99,4 @@ def _loss(lake: Lake, entry: Entry, part: Part, *, is_news: bool) -> Problem:
         f" damaged, and this input can no longer be read.{steps} Restore either file from a backup."
     )
     severity: Literal["error", "warning"] = "error" if is_news else "warning"
-    return Problem(kind="lost_rows", severity=severity, subject=entry.location, message=message)
+    return Problem(kind="lost_rows", severity=severity, subject=entry.title, message=message)

@@ -61,6 +61,21 @@ class Part(BaseModel, frozen=True):
         return lake.root / "_parts" / f"{self.name}.parquet"
 
 
+class Pack(BaseModel, frozen=True):
+    """A Parquet file that holds copies of many small input files.
+
+    `exclude` holds the source's patterns as they were when the copies were last checked with them.
+    """
+
+    name: str
+    files: int
+    exclude: tuple[str, ...] = ()
+
+    def path(self, lake: Lake) -> Path:
+        """Return the path of the pack's file in the lake."""
+        return lake.root / "_parts" / f"{self.name}.parquet"
+
+
 class Entry(BaseModel, frozen=True):
     """One version of one file, or of one page of a live source.
 
@@ -78,6 +93,9 @@ class Entry(BaseModel, frozen=True):
     `gone` says that the file no longer exists, and `forgotten` that the user has had its rows left
     out. An `unsettled` entry has not yet been compared with the versions before it. A forgotten
     file that was moved keeps its `former_locations`, by which the user may still name it.
+
+    An entry with a `pack` stands for all of the pack's files. Its `location` is the source's
+    folder, and it is `gone` once none of the files exists.
     """
 
     source: str
@@ -98,6 +116,15 @@ class Entry(BaseModel, frozen=True):
     forgotten: bool = False
     former_locations: tuple[str, ...] = ()
     unsettled: bool = False
+    pack: Pack | None = None
+
+    @property
+    def title(self) -> str:
+        """Return how a message names the input."""
+        if not self.pack:
+            return self.location
+        first = self.path.removesuffix(f" {self.pack.name}")
+        return f"{self.location}/{first} and {self.pack.files - 1:,} more files"
 
     @property
     def is_file(self) -> bool:
@@ -185,17 +212,19 @@ class Manifest(BaseModel):
 
         An entry is admitted if its source is configured and does not exclude it, unless it is
         forgotten. The order is by source as listed in the settings, then by path, then newest
-        version first.
+        version first. A pack of deleted files comes last, because a file that is put back
+        is not compared with it.
         """
         for source in settings.sources:
             entries = [e for e in reversed(self.entries) if e.source == source.name]
-            for entry in sorted(entries, key=lambda entry: entry.path):
+            for entry in sorted(entries, key=lambda e: (bool(e.pack) and e.gone, e.path)):
                 if not (entry.forgotten or is_excluded(source, entry.location)):
                     yield source, entry
 
     def delete_unlisted_parts(self, lake: Lake) -> None:
-        """Delete the part files that no entry lists."""
+        """Delete the files of the parts and packs that no entry lists."""
         listed = {part.path(lake) for entry in self.entries for part in entry.parts}
+        listed |= {entry.pack.path(lake) for entry in self.entries if entry.pack}
         for path in set((lake.root / "_parts").glob("*.parquet")) - listed:
             path.unlink()
 

@@ -26,7 +26,7 @@ def input_problems(lake: Lake, settings: Settings) -> list[Problem]:
         problems += _earlier_settings(settings, source, by_source[source.name])
     message = "This file is left out. `coldaisle forget --undo` brings it back."
     return list(dict.fromkeys(problems)) + [
-        Problem(kind="forgotten_file", severity="info", subject=entry.location, message=message)
+        Problem(kind="forgotten_file", severity="info", subject=entry.title, message=message)
         for entry in manifest.entries
         if entry.forgotten and entry.is_present
     ]
@@ -49,7 +49,7 @@ def _earlier_settings(settings: Settings, source: Source, entries: list[Entry]) 
     )
     message = (
         f"Files that were deleted or overwritten since they were read with earlier settings:"
-        f" {len(in_doubt or stuck):,}, such as {(in_doubt or stuck)[0].location}. {effect}. Put the"
+        f" {len(in_doubt or stuck):,}, such as {(in_doubt or stuck)[0].title}. {effect}. Put the"
         " files back, or drop their rows with `coldaisle forget`."
     )
     severity: Literal["warning", "info"] = "warning" if in_doubt else "info"

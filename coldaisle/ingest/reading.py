@@ -9,16 +9,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coldaisle.core.errors import ReadError
-from coldaisle.core.settings import Parsing
+from coldaisle.core.settings import Parsing, Settings, Source
+from coldaisle.lake.code_version import code_version
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.store import Lake
 
-from .manifest import OF_ONE_VERSION, Entry
+from .manifest import OF_ONE_VERSION, Entry, parsing_id
 from .moves import hash_beginnings
 from .parts import write_parts
 from .readers import read_file
 from .readers.context import ParseContext, Problem
+from .readers.snapshots import read_snapshots
+from .readers.text.files import FileCopy
 
+# The module that reads snapshots imports every other reader.
+READERS_VERSION = code_version(read_snapshots.__module__)
 # Entries, keyed by the hash of their content and the fingerprint of their parse settings.
 EntriesByContent = dict[tuple[str, str], Entry]
 
@@ -51,6 +56,23 @@ class Input:
     previous: Entry | None
 
 
+def describe_input(
+    settings: Settings, source: Source, name: str, location: str, stat: tuple[int, ...]
+) -> Input:
+    """Describe a file or page of a source, with the settings and the code that will parse it."""
+    parsing = settings.parsing(source)
+    entry = Entry(
+        source=source.name,
+        path=name,
+        location=location,
+        stat=stat,
+        parsing=parsing_id(settings, source),
+        code=READERS_VERSION,
+        zone=str(parsing.timezone),
+    )
+    return Input(entry, parsing, None)
+
+
 def read_input_file(
     lake: Lake, by_content: EntriesByContent, sizes: list[int], item: Input
 ) -> ReadResult:
@@ -77,7 +99,7 @@ def parse_input(
     lake: Lake,
     by_content: EntriesByContent,
     item: Input,
-    paths: Sequence[Path],
+    paths: Sequence[Path | FileCopy],
     content: str,
     *,
     grew: bool,
@@ -101,13 +123,12 @@ def parse_input(
         )
     except ReadError as error:
         return Problem.unreadable(entry.location, str(error))
-    forms = context.time_forms
     entry = entry.changed(
         content=content,
         parts=parts,
         problems=tuple(context.problems),
         used_path=context.used_path,
-        times="mixed" if len(forms) > 1 else next(iter(forms), "zoned"),
+        times=context.times,
     )
     return Read(entry, grew)
 

@@ -8,31 +8,41 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from coldaisle.core.errors import SourceError
 from coldaisle.core.settings import Settings, Source
 from coldaisle.core.tables import INVENTORY, JOBS, SWEEPS
-from coldaisle.lake.code_version import code_version
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.store import Lake
 
-from .discovery import base_folder, source_files
+from .discovery import Stat, base_folder, source_stats
 from .expiry import ClosedDays
 from .file_versions import Versions, add_version, settle
 from .live import pages
 from .live.slurm import private_data_warning
 from .lost_parts import recover_lost_parts
-from .manifest import Entry, Manifest, parsing_id
+from .manifest import Entry, Manifest
 from .moves import Departed
-from .readers import read_file
+from .packing import SourcePacks
+from .packs import Packer
 from .readers.context import Problem
 from .readers.sensors.prometheus_json import PARTIAL_REPLY
-from .reading import EntriesByContent, Input, ReadResult, hash_prefix, parse_input, read_input_file
+from .reading import (
+    READERS_VERSION,
+    EntriesByContent,
+    Input,
+    ReadResult,
+    describe_input,
+    hash_prefix,
+    parse_input,
+    read_input_file,
+)
 from .zones import in_current_zone
 
 # The manifest is saved this often, in seconds, so that an interrupted run keeps most of its work.
@@ -43,6 +53,14 @@ _OPEN_PAGE = (0,)  # The page may still gain records.
 
 # `run --from` reads every file of these tables again, because their parts are not split by day.
 _UNDATED = {JOBS.name, INVENTORY.name, SWEEPS.name}
+
+
+class _Listing(NamedTuple):
+    """The files that a source has now, by their paths inside `folder`."""
+
+    source: Source
+    folder: str
+    files: dict[str, Stat]
 
 
 @dataclass(frozen=True)
@@ -57,21 +75,26 @@ class _EarlierReads:
     usable: set[tuple[str, str]]
     settings: Settings
 
+    @classmethod
+    def of(
+        cls,
+        lake: Lake,
+        versions: Versions,
+        settings: Settings,
+        closed: ClosedDays,
+        redo: Callable[[date | None], bool],
+    ) -> Self:
+        """Collect the current entries among `versions`."""
+        current = {key: of[-1] for key, of in versions.items() if of and of[-1].current}
+        usable = {key for key, e in current.items() if not _must_read_again(lake, e, closed, redo)}
+        return cls(current, usable, settings)
+
     def describe_input(
         self, source: Source, name: str, location: str, stat: tuple[int, ...]
     ) -> Input:
         """Describe a file or page of the source, with its parse settings and its previous entry."""
-        parsing = self.settings.parsing(source)
-        entry = Entry(
-            source=source.name,
-            path=name,
-            location=location,
-            stat=stat,
-            parsing=parsing_id(self.settings, source),
-            code=code_version(read_file.__module__),
-            zone=str(parsing.timezone),
-        )
-        return Input(entry, parsing, self.current.get((source.name, name)))
+        item = describe_input(self.settings, source, name, location, stat)
+        return replace(item, previous=self.current.get((source.name, name)))
 
     def is_up_to_date(self, item: Input) -> bool:
         """Return whether the input has a usable entry with the same location, stat and parsing.
@@ -117,23 +140,41 @@ def ingest(
     if any(entry.unsettled for entry in manifest.entries):
         _settle_in_current_zones(lake, versions, settings)
     closed = ClosedDays.from_manifest(manifest, settings)
-    current = {
-        key: entries[-1] for key, entries in versions.items() if entries and entries[-1].current
-    }
-    usable = {key: e for key, e in current.items() if not _must_read_again(lake, e, closed, redo)}
-    earlier = _EarlierReads(current, set(usable), settings)
-    code = code_version(read_file.__module__)
+    last_saved = time.monotonic()
+
+    def save_if_due() -> None:
+        nonlocal last_saved
+        if time.monotonic() - last_saved > _SAVE_EVERY_S:
+            manifest.entries = [entry for entries in versions.values() for entry in entries]
+            manifest.save(lake)
+            last_saved = time.monotonic()
+
+    earlier = _EarlierReads.of(lake, versions, settings, closed, redo)
+    listings, manifest.problems = _list_sources(earlier, site, skip)
+    count = 0
+    for source, folder, stats in listings:
+        packs = SourcePacks(Packer.of(lake, settings, source, folder), stats, versions, closed)
+        for _ in chain(
+            packs.update_stored(partial(_pack_is_up_to_date, earlier, source, folder)),
+            packs.add_new(executor, partial(progress, "reading snapshots")),
+        ):
+            save_if_due()
+        count += packs.read
+
+    earlier = _EarlierReads.of(lake, versions, settings, closed, redo)
+    usable = (entry for key, entry in earlier.current.items() if key in earlier.usable)
     by_content = {
-        (e.content, e.parsing): e for e in usable.values() if e.code == code and not e.used_path
+        (e.content, e.parsing): e for e in usable if e.code == READERS_VERSION and not e.used_path
     }
     by_size: dict[int, EntriesByContent] = defaultdict(dict)
     for content, entry in by_content.items():
         by_size[entry.stat[0]][content] = entry
-
-    found = list(_list_files(earlier, site, skip))
-    files = [item for item in found if isinstance(item, Input)]
+    files = [
+        earlier.describe_input(source, path, str(Path(folder, path)), stat)
+        for source, folder, stats in listings
+        for path, stat in sorted(stats.items())
+    ]
     changed = [item for item in files if not earlier.is_up_to_date(item)]
-    manifest.problems = [item for item in found if isinstance(item, Problem)]
     departed = _mark_gone_files(versions, files, settings)
 
     def read_files() -> Iterator[ReadResult]:
@@ -147,16 +188,11 @@ def ingest(
             progress("reading files", done, len(changed))
             yield result
 
-    def save() -> None:
-        manifest.entries = [entry for entries in versions.values() for entry in entries]
-        manifest.save(lake)
-
     pulls = (
         _pull_pages(lake, by_content, earlier, s, redo, progress)
         for s in settings.sources
         if not s.path
     )
-    count, last_saved = 0, time.monotonic()
     for result in chain(read_files(), *pulls):
         if isinstance(result, Problem):
             manifest.problems.append(result)
@@ -166,9 +202,7 @@ def ingest(
                 entry = departed.take_over(versions, entry, result.beginnings)
             add_version(lake, versions[entry.source, entry.path], entry, grew=result.grew)
             count += 1
-        if time.monotonic() - last_saved > _SAVE_EVERY_S:
-            save()
-            last_saved = time.monotonic()
+        save_if_due()
 
     _settle_in_current_zones(lake, versions, settings)
     manifest.entries = [entry for entries in versions.values() for entry in entries]
@@ -188,6 +222,10 @@ def _settle_in_current_zones(lake: Lake, versions: Versions, settings: Settings)
     settle(lake, versions)
 
 
+def _pack_is_up_to_date(earlier: _EarlierReads, source: Source, folder: str, pack: Entry) -> bool:
+    return earlier.is_up_to_date(earlier.describe_input(source, pack.path, folder, pack.stat))
+
+
 def _must_read_again(
     lake: Lake, entry: Entry, closed: ClosedDays, redo: Callable[[date | None], bool]
 ) -> bool:
@@ -205,7 +243,12 @@ def _mark_gone_files(versions: Versions, files: list[Input], settings: Settings)
     stats = {(item.entry.source, item.entry.path): item.entry.stat for item in files}
     configured = {source.name for source in settings.sources}
     for key, entries in versions.items():
-        if entries and (last := entries[-1]).is_file and last.source in configured:
+        if (
+            entries
+            and (last := entries[-1]).is_file
+            and last.source in configured
+            and not last.pack
+        ):
             gone = key not in stats
             entries[-1] = last if last.gone == gone else last.changed(gone=gone)
     return Departed(
@@ -216,17 +259,17 @@ def _mark_gone_files(versions: Versions, files: list[Input], settings: Settings)
     )
 
 
-def _list_files(
+def _list_sources(
     earlier: _EarlierReads, site: Path, skip: frozenset[Path]
-) -> Iterator[Input | Problem]:
-    """Yield the files of every source that has a `path`, or a problem if it cannot be listed.
+) -> tuple[list[_Listing], list[Problem]]:
+    """List the files of every source that has a `path`. One that cannot be listed has a problem.
 
     A file that several sources name belongs to the first of them.
     """
-    claimed: set[Path] = set()
+    listings, problems, claimed = [], [], set[str]()
     for source in (source for source in earlier.settings.sources if source.path):
         try:
-            paths = [path for path in source_files(source, site, skip) if path not in claimed]
+            stats = source_stats(source, site, skip)
         except OSError as error:
             # A missing file that was read before counts as rotated away, and is only a warning.
             # Anything else, such as a missing folder, is an error.
@@ -235,20 +278,19 @@ def _list_files(
             )
             fix = f"Check `path` of the source {source.name!r} in coldaisle.toml."
             problem = Problem.source_down(str(error.filename), f"{error.strerror}. {fix}")
-            yield problem.model_copy(update={"severity": "warning"}) if rotated else problem
-            continue
-        claimed.update(paths)
-        base = base_folder(source, site)
-        for path in paths:
-            try:
-                stat = path.stat()
-            except FileNotFoundError:
-                # The file was rotated after the listing. The next run reads it under its new name.
-                continue
-            signature = (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-            yield earlier.describe_input(
-                source, _storable_path(path.relative_to(base)), _storable_path(path), signature
+            problems.append(
+                problem.model_copy(update={"severity": "warning"}) if rotated else problem
             )
+            continue
+        folder = str(base_folder(source, site))
+        files = {
+            _storable_path(path.removeprefix(folder).lstrip("/")): stat
+            for path, stat in stats.items()
+            if path not in claimed
+        }
+        claimed.update(stats)
+        listings.append(_Listing(source, _storable_path(folder), files))
+    return listings, problems
 
 
 def _pull_pages(
@@ -304,10 +346,10 @@ def _pull_pages(
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _storable_path(path: Path) -> str:
-    """Return the path as text, with `?` for each byte that is not valid UTF-8.
+def _storable_path(path: str) -> str:
+    """Return the path with `?` for each byte that is not valid UTF-8.
 
     The manifest cannot store such bytes. The changed path is later reported as a file that was not
     found.
     """
-    return str(path).encode(errors="replace").decode()
+    return path.encode(errors="replace").decode()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -22,6 +22,8 @@ _NODES = "coldaisle.nodes"
 _CHECKSUM = "coldaisle.checksum"
 # The end of the message about a damaged file.
 DAMAGE_ADVICE = "Use `coldaisle verify` to rebuild it, or restore it from a backup."
+# Snappy files are larger than zstd's, but take half the time to write and to read.
+Compression = Literal["snappy", "zstd"]
 # Rows per Parquet row group.
 _ROW_GROUP = 2**17
 
@@ -39,12 +41,13 @@ class Footer(NamedTuple):
     checksum: str = ""
 
 
-def write(path: Path, rows: pl.DataFrame, stamp: str, nodes: Iterable[str]) -> None:
+def write(
+    path: Path, rows: pl.DataFrame, stamp: str, nodes: Iterable[str], compression: Compression
+) -> None:
     """Write `rows` to a Parquet file, with the fingerprint `stamp` and `nodes` in its footer."""
-    # Snappy files are larger than zstd's, but take half the time to write and to read.
     rows.write_parquet(
         path,
-        compression="snappy",
+        compression=compression,
         row_group_size=_ROW_GROUP,
         metadata=_metadata(stamp, len(rows), nodes),
     )

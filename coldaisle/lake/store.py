@@ -178,11 +178,16 @@ class Lake:
         self.write_file(self.path(table, day), rows, stamp, nodes)
 
     def write_file(
-        self, path: Path, rows: pl.DataFrame, stamp: str, nodes: Iterable[str] = ()
+        self,
+        path: Path,
+        rows: pl.DataFrame,
+        stamp: str,
+        nodes: Iterable[str] = (),
+        compression: parquet.Compression = "snappy",
     ) -> None:
         """Replace the Parquet file at `path` with `rows` exactly as they are."""
         with atomic_replace(path, self.scratch) as temporary:
-            parquet.write(temporary, rows, stamp, nodes)
+            parquet.write(temporary, rows, stamp, nodes, compression)
 
     def write_batches(self, path: Path, batches: Iterable[pl.DataFrame], stamp: str) -> None:
         """Replace the Parquet file at `path` with the batches, writing one at a time."""

@@ -18,6 +18,7 @@ from coldaisle.ingest.discovery import source_files
 from coldaisle.ingest.live import slurm
 from coldaisle.ingest.live.prometheus import Prometheus
 from coldaisle.ingest.manifest import Manifest
+from coldaisle.ingest.packs import packed_stats
 from coldaisle.ingest.readers import read_file
 from coldaisle.ingest.readers.context import ParseContext
 from coldaisle.lake.site import SitePaths
@@ -51,9 +52,12 @@ def skip_what_is_stored(site: SitePaths, state: State) -> None:
     """Move each file's cursor past what the nightly run has read."""
     for source, entry in Manifest.load(site.lake).admitted(site.settings):
         progress = state.record.sources.setdefault(source.name, SourceProgress())
-        if entry.is_file and entry.is_present:
-            size, modified_ns = entry.stat[:2]
-            progress.files[entry.location] = Cursor(size, size, modified_ns, None)
+        stats = {entry.location: entry.stat} if entry.is_file and entry.is_present else {}
+        if stats and entry.pack and entry.pack.path(site.lake).exists():
+            packed = packed_stats(site.lake, entry.pack)
+            stats = {f"{entry.location}/{path}": stat for path, stat in packed.items()}
+        for location, (size, modified_ns, _) in stats.items():
+            progress.files[location] = Cursor(size, size, modified_ns, None)
         ends = (p.last for p in entry.parts if p.table == TELEMETRY.name and p.last)
         newest = max((end.timestamp() - source.clock_offset_s for end in ends), default=0)
         progress.newest = max(progress.newest, newest)

@@ -83,7 +83,8 @@ def forget(
     paths = SitePaths.open(site)
     with paths.lake.writing(lambda: print_message("... waiting for a run to finish")):
         manifest = Manifest.load(paths.lake)
-        if not (stored := versions_at(manifest, path, only_earlier=earlier)):
+        stored = versions_at(paths.lake, paths.settings, manifest, path, only_earlier=earlier)
+        if not stored:
             what = "earlier version of" if earlier else "file at or under"
             raise UsageError(f"The site has read no {what} {path.absolute()}. Check the path.")
         entries = [entry for entry in stored if entry.forgotten == undo]

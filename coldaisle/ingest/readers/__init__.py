@@ -45,7 +45,7 @@ from .sensors import (
 )
 from .sensors.long_rows import flush_samples
 from .sensors.unknown import report_unknown_sensors
-from .text.files import DamagedError, Document, documents
+from .text.files import DamagedError, Document, FileCopy, documents
 from .text.sheets import find_header, read_blocks
 
 # An opener looks at the start of a document. If it recognises the format, it returns a lazy
@@ -53,7 +53,7 @@ from .text.sheets import find_header, read_blocks
 Opener = Callable[[Document, ParseContext], Iterator[Rows] | None]
 
 # The errors that a corrupt or incomplete file can raise while it is unpacked or parsed.
-_DAMAGE_ERRORS = (
+DAMAGE_ERRORS = (
     OSError,
     EOFError,
     zlib.error,
@@ -108,7 +108,7 @@ FORMATS: dict[str, Opener] = {
 }
 
 
-def read_file(path: Path, context: ParseContext) -> Iterator[Rows]:
+def read_file(path: Path | FileCopy, context: ParseContext) -> Iterator[Rows]:
     """Yield all rows of a file, in batches.
 
     If one document of an archive cannot be read, the error is added to `context.problems` and
@@ -120,7 +120,7 @@ def read_file(path: Path, context: ParseContext) -> Iterator[Rows]:
             yield from _record_read_errors(_read_document(document, context), context)
         context.member = ""
         yield from _record_read_errors(flush_samples(context), context)
-    except _DAMAGE_ERRORS as error:
+    except DAMAGE_ERRORS as error:
         cause = str(error).partition("\n")[0].rstrip(".")
         raise DamagedError(
             f"The file is damaged or incomplete ({cause}). Copy it again, or list it in the"
@@ -144,15 +144,17 @@ def detect_format(path: Path, context: ParseContext) -> str | None:
             if opener(document, context)
         )
         return next(found, None)
-    except (*_DAMAGE_ERRORS, ReadError):
+    except (*DAMAGE_ERRORS, ReadError):
         return None
 
 
-def _documents(path: Path, context: ParseContext) -> Iterator[Document]:
+def _documents(path: Path | FileCopy, context: ParseContext) -> Iterator[Document]:
     """Yield each document in the file, and record in `context` which one is being read."""
-    context.modified = path.stat().st_mtime
+    name, context.modified = (
+        path[:2] if isinstance(path, FileCopy) else (path, path.stat().st_mtime)
+    )
     for document in documents(path):
-        context.member, context.path = document.member, PurePath(f"{path}{document.member}")
+        context.member, context.path = document.member, PurePath(f"{name}{document.member}")
         yield document
 
 

@@ -97,9 +97,16 @@ class ParseContext:
     counts: Counter[str] = field(default_factory=Counter)
     samples: list[Sample] = field(default_factory=list)
     sensors: dict[SensorName, Sensor | Ignored] = field(default_factory=dict)
+    # What each name, unit and entity in IPMI's output was taken to be.
+    ipmi_names: dict[tuple[str, str, str], SensorName] = field(default_factory=dict)
     last_counts: pl.DataFrame | None = None
     # Whether any counter had two samples, and so an increase.
     has_increases: bool = False
+
+    @property
+    def times(self) -> str:
+        """Return whether the file's times are `local`, `zoned` or `mixed`."""
+        return "mixed" if len(self.time_forms) > 1 else next(iter(self.time_forms), "zoned")
 
     @property
     def bad_time_reason(self) -> str:
@@ -126,7 +133,7 @@ class ParseContext:
             problem = problem.model_copy(
                 update={
                     "subject": "",
-                    "message": "More files in this archive have the same problem as those listed.",
+                    "message": "More files here have the same problem as those listed.",
                 }
             )
         if problem not in self.problems:

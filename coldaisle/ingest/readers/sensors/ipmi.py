@@ -10,7 +10,7 @@ from the file's path.
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import polars as pl
@@ -43,6 +43,8 @@ _FREEIPMI_HEADER = re.compile(r"(?i)(record )?id\s*[|,]\s*(sensor )?name\s*[|,]"
 # When more readings than this are buffered, they are converted to rows at the next time line. This
 # limits the memory that a long log needs.
 _MAX_BUFFERED_SAMPLES = 500_000
+# Readings are whole numbers in a narrow range, so most lines have been parsed before.
+_CACHED_LINES = 2**16
 # Both tools print six thresholds: lower non-recoverable, critical and non-critical, and then upper
 # non-critical, critical and non-recoverable.
 _THRESHOLD_CELLS = 6
@@ -78,13 +80,13 @@ def open_text(document: Document, context: ParseContext) -> Iterator[Rows] | Non
     only_timestamp = len(lines) == 1 and lines[0].startswith("Timestamp:")
     has_report = any(map(is_power_reading, lines))
     return (
-        _read(document, context)
+        read(document, context)
         if only_timestamp or has_report or (has_measurement and 2 * len(parsed) >= len(lines) - 4)
         else None
     )
 
 
-def _read(document: Document, context: ParseContext) -> Iterator[Rows]:
+def read(document: Document, context: ParseContext) -> Iterator[Rows]:
     """Add the readings to `context.samples`. Yield rejects, and rows when the buffer is full."""
     path_node = cache(partial(node_from_path, context))
     path_time = cache(partial(time_from_path, context))
@@ -99,14 +101,16 @@ def _read(document: Document, context: ParseContext) -> Iterator[Rows]:
 
     for number, text in document.each_line():
         host, body = _split_node_prefix(text.strip())
-        if _BANNER_LINE.fullmatch(body):
+        if body.startswith("-") and _BANNER_LINE.fullmatch(body):
             in_banner = not in_banner
         elif in_banner:
             banner_nodes = expand_hostlist(re.sub(r" \(\d+\)$", "", body)) or []
         elif reports.is_report_line(body):
             reports.add(nodes_of(host), number, body, stamps.get(host) or stamps.get("", ""))
         elif line := _parse_line(body):
-            name = ipmi_sensor(line.name, line.unit, line.entity, context.parsing.sensors)
+            if (label := (line.name, line.unit, line.entity)) not in context.ipmi_names:
+                context.ipmi_names[label] = ipmi_sensor(*label, context.parsing.sensors)
+            name = context.ipmi_names[label]
             if line.value and (
                 name.number == UNNUMBERED or isinstance(context.sensor(*name), Sensor)
             ):
@@ -128,6 +132,7 @@ def _read(document: Document, context: ParseContext) -> Iterator[Rows]:
         yield context.rejects(pl.DataFrame(rejected, ["line", "reason", "text"], orient="row"))
 
 
+@lru_cache(_CACHED_LINES)
 def _split_node_prefix(text: str) -> tuple[str, str]:
     """Split a line into the node from its `node: ` prefix, which may be empty, and the rest."""
     text = text.replace("\xa0", " ")
@@ -137,6 +142,7 @@ def _split_node_prefix(text: str) -> tuple[str, str]:
     return match[1], match[2].strip()
 
 
+@lru_cache(_CACHED_LINES)
 def _parse_line(text: str) -> _SensorLine | None:
     """Parse one sensor's line in any of the layouts. Return None for any other line."""
     piped = "|" in text

@@ -45,10 +45,10 @@ _Reading = tuple[SensorName, str] | tuple[SensorName, str, str, str]
 
 def open_json(document: Document, context: ParseContext) -> Iterator[Rows] | None:
     """Return the document's rows if it holds Redfish replies, and otherwise None."""
-    return _read(document, context) if _REDFISH_KEY.search(json_head(document)) else None
+    return read(document, context) if _REDFISH_KEY.search(json_head(document)) else None
 
 
-def _read(document: Document, context: ParseContext) -> Iterator[Rows]:
+def read(document: Document, context: ParseContext) -> Iterator[Rows]:
     """Add the readings to `context.samples`. Yield nothing: they become rows later."""
     for line, reply in json_values(document):
         # A collector may have added the node and the time to each reply.

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path, PurePath, PurePosixPath
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -35,6 +35,14 @@ _DOUBT_SHARE = 0.1
 
 class DamagedError(ReadError):
     """The file is damaged or past a limit, so none of the rows read from it can be trusted."""
+
+
+class FileCopy(NamedTuple):
+    """A file's content, with its path and when it was last changed, in seconds since 1970."""
+
+    path: PurePath
+    modified: float
+    data: bytes
 
 
 @dataclass
@@ -95,13 +103,18 @@ class Document(io.RawIOBase):
         self._stream.seek(0)
         return self._stream
 
+    @property
+    def is_short(self) -> bool:
+        """Whether `head` holds the whole document."""
+        return len(self.head) < _HEAD_BYTES
+
     def is_blank(self) -> bool:
         """Say whether the document holds nothing but white space."""
-        return len(self.head) < _HEAD_BYTES and not self.head_text.strip("\0 \t\r\n")
+        return self.is_short and not self.head_text.strip("\0 \t\r\n")
 
     @cached_property
     def head_text(self) -> str:
-        return decode(self.head, self._encoding)
+        return decode(self.head, self.encoding)
 
     @cached_property
     def first_lines(self) -> list[str]:
@@ -110,7 +123,8 @@ class Document(io.RawIOBase):
         return [line.rstrip("\r") for line in lines[:_HEAD_LINES]]
 
     @cached_property
-    def _encoding(self) -> str:
+    def encoding(self) -> str:
+        """The text's encoding. It is guessed, unless it was set before the text is read."""
         return guess_encoding(self.head)
 
     @property
@@ -149,7 +163,7 @@ class Document(io.RawIOBase):
 
     def _utf8(self) -> Iterator[bytes]:
         """Yield the content as UTF-8, in blocks that may end in the middle of a line."""
-        encoding = self._encoding
+        encoding = self.encoding
         decoder = codecs.getincrementaldecoder(encoding)("replace")
 
         def as_utf8(data: bytes) -> bytes:
@@ -183,17 +197,20 @@ class Document(io.RawIOBase):
         return data
 
 
-def documents(path: Path) -> Iterator[Document]:
+def documents(path: Path | FileCopy) -> Iterator[Document]:
     """Yield the file itself, or each member if it is an archive, with any compression undone."""
+
+    def opened() -> IO[bytes]:
+        return io.BytesIO(path.data) if isinstance(path, FileCopy) else path.open("rb")
 
     def check_size() -> None:
         """Unpack the whole file without parsing it, which reaches the size limit far sooner."""
-        with path.open("rb") as again:
+        with opened() as again:
             for document in _unpacked(Document("", again, None), _ExpansionLimit(again), 0):
                 while document.read(CHUNK_BYTES):
                     pass
 
-    with path.open("rb") as file:
+    with opened() as file:
         yield from _unpacked(Document("", file, None), _ExpansionLimit(file, check_size), 0)
 
 

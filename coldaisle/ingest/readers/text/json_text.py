@@ -37,8 +37,9 @@ def json_values(document: Document) -> Iterator[tuple[int, Any]]:
             f"The file is over {limits.JSON_BYTES // 2**30} GiB, the limit for JSON. Export shorter"
             " time spans."
         )
-    text = decode(data)
-    if _depth(text) > limits.JSON_DEPTH:
+    text = document.head_text if document.is_short else decode(data)
+    brackets = text.count("[") + text.count("{")
+    if brackets > limits.JSON_DEPTH and _depth(text) > limits.JSON_DEPTH:
         raise ReadError(_TOO_DEEP)
     decoder, line, at, counted = json.JSONDecoder(), 1, 0, 0
     while start := _START.search(text, at):
