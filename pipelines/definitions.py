@@ -42,7 +42,9 @@ def build_definitions(site: str | Path, progress: Progress = lambda *_: None) ->
         jobs=[job],
         schedules=[schedule],
         resources={
-            "site": SiteResource(root=paths.root, progress=progress, on_failure=lambda _: None)
+            "site": SiteResource(
+                root=paths.root, progress=progress, whole_job=False, on_failure=lambda _: None
+            )
         },
         # One process holds the site's lock. Starting a process per asset would also be slow.
         executor=dg.in_process_executor,

@@ -3,7 +3,8 @@
 import json
 import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -45,6 +46,22 @@ def open_instance(paths: SitePaths) -> dg.DagsterInstance:
         instance = dg.DagsterInstance.local_temp(str(home))
         unfinished.unlink(missing_ok=True)
     return instance
+
+
+@contextmanager
+def databases_kept_open(paths: SitePaths, run_id: str) -> Iterator[None]:
+    """Hold a connection to each database that a run's events go to, which saves seconds.
+
+    Dagster connects anew for each of some hundred events. Whenever a database's last connection
+    closes, SQLite folds its log into it and waits for the disk.
+    """
+    with ExitStack() as connections:
+        for name in ("index", run_id):
+            path = paths.dagster_home / "history" / "runs" / f"{name}.db"
+            database = connections.enter_context(closing(sqlite3.connect(path)))
+            database.execute("PRAGMA journal_mode=WAL")
+            database.execute("SELECT count(*) FROM sqlite_master").fetchall()
+        yield
 
 
 def forget_old_runs(instance: dg.DagsterInstance, current: dg.DagsterRun, keep: int) -> None:

@@ -1,6 +1,7 @@
 """Execute the nightly job in this process, and report how it went."""
 
 import sqlite3
+import uuid
 from dataclasses import dataclass
 from datetime import date
 
@@ -12,7 +13,7 @@ from coldaisle.lake.parquet import DAMAGE_ADVICE
 from coldaisle.lake.site import SitePaths
 
 from .definitions import JOB, build_definitions, logging_at
-from .history import open_instance
+from .history import databases_kept_open, open_instance
 from .resource import SiteResource
 
 
@@ -60,14 +61,17 @@ def _run_once(
         from_day=first.isoformat() if first else None,
         to_day=last.isoformat() if last else None,
         progress=progress,
+        whole_job=True,
         on_failure=failures.extend,
     )
     job = build_definitions(paths.root).resolve_job_def(JOB)
     try:
-        with open_instance(paths) as instance:
+        run_id = str(uuid.uuid4())
+        with open_instance(paths) as instance, databases_kept_open(paths, run_id):
             result = job.execute_in_process(
                 logging_at("INFO" if verbose else "CRITICAL"),
                 instance=instance,
+                run_id=run_id,
                 resources={"site": site},
                 raise_on_error=False,
             )

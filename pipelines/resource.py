@@ -17,8 +17,12 @@ from coldaisle.lake.site import SitePaths
 from .history import forget_old_runs
 from .hook import notify_failure, notify_news
 from .last_run import record_run
+from .unchanged import inputs_fingerprint, remember
 from .upkeep import after_stages, before_stages
 from .workers import executor_for
+
+# A signal may end a run between two stages, so that none has failed. Every stage leads to these.
+_LAST_STAGES = {"exports", "report"}
 
 
 class SiteResource(dg.ConfigurableResource[Run]):
@@ -34,6 +38,8 @@ class SiteResource(dg.ConfigurableResource[Run]):
     # These are dependencies, not config, so that nobody can set them from Dagster's UI.
     root: dg.ResourceDependency[Path]
     progress: dg.ResourceDependency[Progress]
+    # Whether every asset and check is run. Dagster's UI can also start only some of them.
+    whole_job: dg.ResourceDependency[bool]
     # This is given the messages of any stages that failed, once the run has ended.
     on_failure: dg.ResourceDependency[Callable[[list[str]], None]]
 
@@ -46,6 +52,7 @@ class SiteResource(dg.ConfigurableResource[Run]):
                 executor_for(paths) as executor,
             ):
                 record_run(paths, None)
+                inputs = inputs_fingerprint(paths) if self.whole_job else None
                 self.progress("checking stored files", 0, 0)
                 damaged = before_stages(paths, verify=self.verify)
                 write_views(paths.lake)
@@ -56,6 +63,8 @@ class SiteResource(dg.ConfigurableResource[Run]):
                     forget_old_runs(context.instance, context.run, paths.settings.storage.keep_runs)
                 errors = run.failures or _input_errors(paths)
                 record_run(paths, errors, damaged)
+                if inputs and not errors and run.finished >= _LAST_STAGES:
+                    remember(paths, inputs)
         except Exception as error:
             record_run(paths, [str(error)])
             self.on_failure([str(error)])

@@ -44,8 +44,10 @@ def write_parts(lake: Lake, batches: Iterable[Rows], identity: str) -> tuple[Par
                 parts.append(
                     Part(name=name, table=table.name, rows=len(rows), first=first, last=last)
                 )
-                # A day's only part is published as it is, so it must follow the table's rules.
-                stored = checked(table, table.conform(rows)) if table.daily else table.conform(rows)
+                stored = table.conform(rows)
+                if table.daily:
+                    # A day's only part is published as it is, so it must follow the table's rules.
+                    stored = checked(table, stored, keys_are_merged=True)
                 lake.write_file(parts[-1].path(lake), stored, name, node_names_in(rows))
 
     for table, rows in batches:

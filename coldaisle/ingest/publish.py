@@ -42,6 +42,8 @@ from .thresholds import merge_thresholds, newest_first
 _WIDEST_ZONE_GAP = timedelta(hours=27)
 # A day with more rows than this is merged in slices of time, to limit the memory in use.
 _ROWS_PER_SLICE = 2**20
+# Each scan takes a thread, and Polars warns of a deadlock when some hundreds are waiting.
+_SCANS_AT_ONCE = 64
 # How the parts of each table that is not daily are merged.
 _MERGES: dict[Table, Callable[[Sequence[pl.DataFrame]], pl.DataFrame]] = {
     INVENTORY: merge_inventory,
@@ -175,7 +177,7 @@ def _read_parts(
     one scan of many files is far faster than a scan of each.
     """
     if table is not JOBS:
-        frames = pl.collect_all(adjusted.scan(lake) for adjusted in adjusted_parts)
+        frames = _collect([adjusted.scan(lake) for adjusted in adjusted_parts])
         return [table.conform(frame) for frame in frames]
     renames = dict(pair for adjusted in adjusted_parts for pair in adjusted.renames)
     rows, doubtful = (
@@ -190,6 +192,12 @@ def _read_parts(
         renamed = pl.col("nodes").list.eval(pl.element().replace(renames))
         rows = rows.with_columns(renamed.list.unique(maintain_order=True))
     return [rows.collect()]
+
+
+def _collect(scans: Sequence[pl.LazyFrame]) -> list[pl.DataFrame]:
+    """Run the scans, a limited number at a time."""
+    starts = range(0, len(scans), _SCANS_AT_ONCE)
+    return [rows for at in starts for rows in pl.collect_all(scans[at : at + _SCANS_AT_ONCE])]
 
 
 def _without_repeats(doubtful: pl.LazyFrame, sure: pl.LazyFrame) -> pl.LazyFrame:
@@ -274,9 +282,11 @@ def _merge_day_in_slices(
     slices = 1 + sum(adjusted.part.rows for adjusted in adjusted_parts) // _ROWS_PER_SLICE
     start, end = day_bounds(day)
     for low, high in pairwise(start + (end - start) * n / slices for n in range(slices + 1)):
-        frames = pl.collect_all(
-            scan.filter(pl.col("time").is_between(low, high, "left"))
-            for adjusted, scan in zip(adjusted_parts, scans, strict=True)
-            if adjusted.overlaps(low, high)
+        frames = _collect(
+            [
+                scan.filter(pl.col("time").is_between(low, high, "left"))
+                for adjusted, scan in zip(adjusted_parts, scans, strict=True)
+                if adjusted.overlaps(low, high)
+            ]
         )
-        yield checked(table, merge_readings(table, [blank, *frames]))
+        yield checked(table, merge_readings(table, [blank, *frames]), keys_are_merged=True)

@@ -25,7 +25,7 @@ DAMAGE_ADVICE = "Use `coldaisle verify` to rebuild it, or restore it from a back
 # Snappy files are larger than zstd's, but take half the time to write and to read.
 Compression = Literal["snappy", "zstd"]
 # Rows per Parquet row group.
-_ROW_GROUP = 2**17
+_ROW_GROUP = 2**16
 
 
 class Footer(NamedTuple):

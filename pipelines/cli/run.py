@@ -20,9 +20,10 @@ from coldaisle.core.tables import FINDINGS
 from coldaisle.ingest.notes import read_notes
 from coldaisle.lake.site import SitePaths
 
-from ..hook import notify_failure
+from ..hook import notify_failure, notify_news
 from ..last_run import last_run_findings, record_run
 from ..summary import summarise_run
+from ..unchanged import is_unchanged
 from .options import SiteOption
 from .output import print_message, progress
 
@@ -56,18 +57,21 @@ def run(
     try:
         # Read the notes early, so that a mistake in them exits like a mistake in the settings.
         read_notes(paths.notes, paths.settings.timezone, ())
-        with nullcontext(_no_progress) if verbose else progress() as update:
-            from ..nightly import run_nightly
+        files_read, failures = 0, list[str]()
+        if first or last or verbose or not _end_if_unchanged(paths):
+            with nullcontext(_no_progress) if verbose else progress() as update:
+                from ..nightly import run_nightly
 
-            days = (first and first.date(), last and last.date())
-            outcome = run_nightly(paths, *days, update, verbose=verbose)
+                days = (first and first.date(), last and last.date())
+                outcome = run_nightly(paths, *days, update, verbose=verbose)
+                files_read, failures = outcome.files_read, outcome.failures
     except Exception as error:
         # The job calls the hook itself for what fails inside it.
         record_run(paths, [str(error)])
         notify_failure(paths, [str(error)])
         raise
-    if outcome.failures:
-        raise ColdaisleError("\n".join(outcome.failures))
+    if failures:
+        raise ColdaisleError("\n".join(failures))
     damage = last_run_findings(paths).filter(kind="damaged_file")
     findings = pl.concat([damage, paths.lake.read(FINDINGS).filter(pl.col("severity") != "info")])
     findings = findings.sort(
@@ -79,9 +83,21 @@ def run(
         print_message(
             f"... and {len(findings) - _FINDINGS_SHOWN:,} more; `coldaisle status` lists them."
         )
-    print(summarise_run(paths, outcome.files_read))
+    print(summarise_run(paths, files_read))
     if "error" in findings["severity"]:
         raise typer.Exit(1)
+
+
+def _end_if_unchanged(paths: SitePaths) -> bool:
+    """If nothing has changed since a good run, end this run as a success and return True."""
+    if paths.lake.is_being_written():
+        return False
+    with paths.lake.writing():
+        if not is_unchanged(paths):
+            return False
+        record_run(paths, [])
+    notify_news(paths)
+    return True
 
 
 def _no_progress(task: str, done: int, total: int) -> None:

@@ -19,8 +19,5 @@ def thermal_bands(compared: pl.DataFrame, settings: Thermal) -> pl.DataFrame:
         pl.col("inlet_excess_c", "gpu_heat_c").mean(),
         **load_figures(),
     )
-    bands = (
-        with_bands(group, settings).select(*THERMAL_BANDS.schema)
-        for group in windows.partition_by("window_start", "peers")
-    )
-    return pl.concat([THERMAL_BANDS.empty(), *map(THERMAL_BANDS.conform, bands)])
+    bands = with_bands(windows, settings, "window_start", "peers")
+    return THERMAL_BANDS.conform(bands.select(*THERMAL_BANDS.schema))

@@ -16,6 +16,11 @@ LOAD_EXPONENT = 4
 LOAD_W = pl.col("power_w") - pl.col("gpu_power_w").fill_null(0)
 # Selects the temperature columns of single sockets, such as `cpu1_c`.
 SOCKETS = cs.matches(r"^cpu[a-z0-9]+_c$")
+# The other columns of `node_steps` that the comparison reads.
+_COLUMNS_USED = (
+    *("node", "time", "step_s", "power_w", "gpu_power_w", "cpu_pct", "gpu_pct"),
+    *("inlet_c", "exhaust_c", "cpu_c", "gpu_c", "slowest_fan_rpm"),
+)
 # Loads are put into bins whose upper edge is this multiple of the lower edge.
 _BIN_RATIO = 1.06
 # The peers' curve is extended by this factor above its highest load and below its lowest.
@@ -36,7 +41,8 @@ def compare_with_peers(steps: pl.DataFrame, inventory: pl.DataFrame) -> pl.DataF
     The result also has the node's `peers`, its `load`, and a `weight` that favours heavy load. A
     difference is null if too few peers ran at a similar load.
     """
-    steps = steps.join(peer_groups(steps, inventory), "node", validate="m:1", maintain_order="left")
+    groups = peer_groups(steps, inventory)
+    steps = steps.select(*_COLUMNS_USED, SOCKETS).join(groups, "node", maintain_order="left")
     return pl.concat(_compare_group(group) for group in steps.partition_by("peers") or [steps])
 
 
@@ -172,7 +178,8 @@ def _fit_curve(
     known = ~np.isnan(load + value)
     if not known.any():
         return None
-    host, load, value = host[known], load[known], value[known]
+    if not known.all():
+        host, load, value = host[known], load[known], value[known]
     bins = np.floor(np.log(load) / np.log(_BIN_RATIO)).astype(np.int64)
     shape = (host.max() + 1, bins.max() - bins.min() + 1)
     cell = host * shape[1] + bins - bins.min()

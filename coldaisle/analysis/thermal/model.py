@@ -106,7 +106,7 @@ def heat_models(steps: pl.DataFrame) -> pl.DataFrame:
         _fit_and_score(rows.rename({sensor: "measured"})).with_columns(
             peers=pl.lit(group["peers"][0]), sensor=pl.lit(sensor)
         )
-        for group in steps.partition_by("peers")
+        for group in steps.sort("node", "time").partition_by("peers")
         for sensor in SENSORS
         if len(rows := group.drop_nulls(sensor)) >= _MIN_FIT_STEPS
     ]
@@ -175,11 +175,11 @@ def _fit_and_score(rows: pl.DataFrame) -> pl.DataFrame:
 def _fit(rows: pl.DataFrame) -> pl.DataFrame:
     """Fit one group's model of the column `measured` by ridge regression.
 
-    The result has one row for each node. A last row, whose node is null, describes the typical
-    node.
+    `rows` is sorted by node. The result has one row for each node. A last row, whose node is null,
+    describes the typical node.
     """
-    names = rows["node"].unique().sort()
-    host = rows["node"].cast(pl.Enum(names)).to_physical().to_numpy().astype(np.int64)
+    names = rows["node"].unique(maintain_order=True)
+    host = rows["node"].rle_id().to_numpy().astype(np.int64)
     load, hours = rows["load_w"].to_numpy(), rows["hours"].to_numpy()
     idle, full = np.quantile(load, [1 - _FULL_LOAD_QUANTILE, _FULL_LOAD_QUANTILE])
     knots = np.linspace(idle, max(full, 1.1 * idle), _KNOTS)
@@ -196,12 +196,12 @@ def _fit(rows: pl.DataFrame) -> pl.DataFrame:
     target = (rows["measured"] - inlet_prior * air).to_numpy()
 
     def load_basis(watts: np.ndarray) -> np.ndarray:
-        """Return the regression columns for load: a constant, a slope, and one for each bend."""
+        """Return a row for each term of the load: a constant, a slope, and one for each bend."""
         share = (watts - idle) / (knots[-1] - idle)
-        bends = np.clip(share[:, None] - np.linspace(0, 1, _KNOTS)[1:-1], 0, None)
-        return np.column_stack([np.ones(len(watts)), share, bends])
+        bends = np.maximum(share - np.linspace(0, 1, _KNOTS)[1:-1, None], 0)
+        return np.vstack([np.ones(len(watts)), share, bends])
 
-    shared = np.column_stack([load_basis(load), gpus, air])
+    shared = np.vstack([load_basis(load), gpus.to_numpy(), air.to_numpy()])
     # One penalty for each column: the offset, the slope, each bend, GPU power and the inlet.
     priors = [1e-6, 1e-3, *[_BEND_PRIOR_H / _KNOTS**2] * (_KNOTS - 2), 1e-3, _INLET_PRIOR_H]
     common, own = _solve_ridge(shared, host, hours, target, np.array(priors))
@@ -211,9 +211,9 @@ def _fit(rows: pl.DataFrame) -> pl.DataFrame:
         target, priors[-1] = rows["measured"].to_numpy(), _FIXED_PRIOR_H
         common, own = _solve_ridge(shared, host, hours, target, np.array(priors))
         common[-1] = -inlet_prior
-    group_curve = load_basis(knots) @ common[:_KNOTS]
+    group_curve = common[:_KNOTS] @ load_basis(knots)
     # The added row of zeros is the typical node, which has no offset or slope of its own.
-    curves = group_curve + np.vstack([own, [0, 0]]) @ load_basis(knots)[:, :2].T
+    curves = group_curve + np.vstack([own, [0, 0]]) @ load_basis(knots)[:2]
     return pl.DataFrame(
         {
             "node": names.extend_constant(None, 1),
@@ -233,14 +233,14 @@ def _solve_ridge(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the shared coefficients, and each node's own additions to the first two of them.
 
-    Each node's block of the normal equations is eliminated first, so the cost is linear in the
-    number of nodes.
+    `shared` has a row for each term, of which the first is 1, and `host` is sorted. Each node's
+    block of the normal equations is eliminated first, so the cost is linear in the number of nodes.
     """
-    columns = np.ascontiguousarray(np.vstack([shared.T, target]))
+    columns = np.vstack([shared, target])
     weighted = columns * hours
-    cross = np.array(
-        [[np.bincount(host, columns[n] * column) for column in weighted] for n in (0, 1)]
-    ).transpose(2, 0, 1)
+    starts = np.flatnonzero(np.diff(host, prepend=-1))
+    sums = [np.add.reduceat(values, starts, axis=1) for values in (weighted, weighted * columns[1])]
+    cross = np.array(sums).transpose(2, 0, 1)
     solved = np.linalg.solve(cross[:, :, :2] + _NODE_PRIOR_H * np.diag([1, 0.25]), cross)
     rest = (columns @ weighted.T - np.einsum("nij,nik->jk", cross, solved))[:-1]
     common = np.linalg.solve(rest[:, :-1] + np.diag(priors), rest[:, -1])

@@ -41,8 +41,8 @@ def signature_columns(sockets: Sequence[str]) -> list[str]:
     return ["inlet_excess_c", *chips, "gpu_heat_c", "exhaust_heat_c", "fan_c", "slope_c"]
 
 
-def with_bands(signatures: pl.DataFrame, settings: Thermal) -> pl.DataFrame:
-    """Add `excess_c`, `cluster` and `band` to the signatures of one group of peers.
+def with_bands(signatures: pl.DataFrame, settings: Thermal, *by: str) -> pl.DataFrame:
+    """Add `excess_c`, `cluster` and `band` to signatures, within each group of the columns `by`.
 
     The rows need the sockets' excesses, and the columns of `node_days` that the others come from.
     """
@@ -63,35 +63,43 @@ def with_bands(signatures: pl.DataFrame, settings: Thermal) -> pl.DataFrame:
         # Ties decide clusters. Rounding keeps them independent of the order in which floats add up.
         .with_columns(pl.col(pl.Float64).round(6))
         .drop_nulls("excess_c")
-        .sort("node")
+        .sort(*by, "node")
+        .with_columns(group=pl.struct(by).rle_id())
     )
     points = rows.select(signature_columns(rows.select(SOCKETS).columns)).fill_null(0).to_numpy()
     warm = (points[:, :-2] >= margin).any(axis=1)
     labels = np.full(len(rows), -1)
-    labels[warm] = _shape_labels(points[warm], settings.resolution_c)
+    groups = rows["group"].to_numpy()
+    for members in (warm & (groups == group) for group in np.unique(groups)):
+        labels[members] = _shape_labels(points[members], settings.resolution_c)
 
-    own, label = pl.col("excess_c"), pl.col("label")
-    common = (label >= 0) & (
-        pl.len().over(label) >= pl.max_horizontal(_MIN_COMMON_NODES, _COMMON_SHARE * pl.len())
-    )
-    spread = NormalDist().inv_cdf(1 - _HOT_SHARE) * robust_std(own)
+    own, label, typical = pl.col("excess_c"), pl.col("label"), pl.col("typical_c")
+    fewest = pl.max_horizontal(_MIN_COMMON_NODES, _COMMON_SHARE * pl.len().over("group"))
+    common = (label >= 0) & (pl.len().over("group", label) >= fewest)
+    spread = NormalDist().inv_cdf(1 - _HOT_SHARE) * robust_std(own).over("group")
     hot_edge = pl.max_horizontal(
-        spread.clip(margin, 2 * margin), pl.when(common).then(own.median().over(label) + margin)
+        spread.clip(margin, 2 * margin), pl.when(common).then(typical + margin)
     )
     # The number of band edges that the excess reaches is its index in `BANDS`.
     index = sum((own >= edge).cast(pl.Int64) for edge in (-margin / 2, margin / 2, hot_edge))
-    centre = pl.when(label >= 0).then(own.median().over(label) + label * 1e-9)
-    return rows.with_columns(label=pl.Series(labels)).with_columns(
-        band=pl.lit(pl.Series(BANDS)).gather(index), cluster=centre.rank("dense").cast(pl.Int64)
+    centre = pl.when(label >= 0).then(typical + label * 1e-9)
+    return (
+        rows.with_columns(label=pl.Series(labels))
+        .with_columns(typical_c=own.median().over("group", label))
+        .with_columns(
+            band=pl.lit(pl.Series(BANDS)).gather(index),
+            cluster=centre.rank("dense").over("group").cast(pl.Int64),
+        )
+        .drop("group", "typical_c")
     )
 
 
 def _shape_labels(points: np.ndarray, resolution_c: float) -> np.ndarray:
     """Return each signature's HDBSCAN label by its shape, whatever its size. -1 means no group."""
-    from hdbscan import HDBSCAN
-
     if len(points) <= _MIN_GROUP:
         return np.full(len(points), -1)
+    from hdbscan import HDBSCAN
+
     sizes = np.linalg.norm(points, axis=1, keepdims=True)
     shapes = points / sizes
     labels = HDBSCAN(
@@ -134,8 +142,7 @@ def node_signatures(days: pl.DataFrame, settings: Thermal) -> pl.DataFrame:
         .join(sockets, "node", "left")
     )
     groups = []
-    for peers in signatures.partition_by("peers"):
-        rows = with_bands(peers, settings)
+    for rows in with_bands(signatures, settings, "peers").partition_by("peers"):
         figures = pl.col(pl.Float64).exclude("excess_c")
         typical = rows.with_columns(
             pl.when(pl.col("cluster").is_null())

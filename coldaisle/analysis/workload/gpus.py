@@ -3,11 +3,10 @@
 A pair is one job on one node, and a slot is one step of one node, as in `ledger`.
 """
 
-import re
-
 import polars as pl
 
 from coldaisle.core.tables.members import member_or_null
+from coldaisle.core.tables.schema import Members
 
 from .split import QUIET_PCT
 
@@ -68,7 +67,7 @@ def with_own_gpus(stays: pl.DataFrame, owned: pl.DataFrame, steps: pl.DataFrame)
     if owned.is_empty():
         return stays.with_columns(**dict.fromkeys(names, pl.lit(None, pl.Float64)))
     hosts = stays.join(owned, "pair")["host"].unique()
-    steps = steps.filter(pl.col("host").is_in(hosts.implode()))
+    steps = steps.select("slot", "^gpu.*$").filter(steps["host"].is_in(hosts.implode()))
     readings = pl.concat(
         steps.select(
             "slot",
@@ -93,7 +92,7 @@ def with_own_gpus(stays: pl.DataFrame, owned: pl.DataFrame, steps: pl.DataFrame)
 
 def most_busy_gpus(steps: pl.DataFrame) -> pl.Expr:
     """Return the most GPUs of the node that can have been busy in each step, or null if unknown."""
-    members = [name for name in steps.columns if re.fullmatch("gpu[a-z0-9]+_pct", name)]
+    members = Members("gpu{}_pct", "mean").among(steps.columns)
     from_mean = (pl.col("gpu_pct") * pl.col("gpus") / QUIET_PCT).floor()
     from_mean = pl.when(pl.col("gpus") > 0).then(from_mean)
     if not members:

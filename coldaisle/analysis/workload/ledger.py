@@ -70,8 +70,9 @@ def split_energy(
     fleet = steps.select("node").unique().sort("node").with_row_index("host")
     fleet = fleet.join(
         inventory.select("node", "node_type", "cores", "gpus"), "node", "left", validate="1:1"
-    )
-    steps = steps.join(fleet, "node", validate="m:1").with_columns(
+    ).sort("host")
+    hosts = steps["node"].cast(pl.Enum(fleet["node"])).to_physical()
+    steps = steps.hstack(fleet.drop("node")[hosts]).with_columns(
         slot=_slot_key(pl.col("time").dt.epoch("s") // step_s)
     )
     pairs = _pairs(_NO_HOLDINGS if holdings is None else holdings, fleet)
@@ -201,9 +202,8 @@ def _with_occupancy(steps: pl.DataFrame, stays: pl.DataFrame) -> pl.DataFrame:
     sums = pl.col("held", "stay", "used", "gpus_held", "gpu_cores", "own_w", "pool_gpus")
     stays = stays.with_columns(pool_gpus=pl.col("gpus_held") * pl.col("own_w").is_null())
     totals = stays.group_by("slot").agg(sums.sum(), jobs=pl.len())
-    steps = steps.join(totals, "slot", "left", validate="1:1").with_columns(
-        sums.fill_null(0), pl.col("jobs").fill_null(0)
-    )
+    totals = steps.select("slot").join(totals, "slot", "left", maintain_order="left")
+    steps = steps.hstack(totals.drop("slot").fill_null(0))
 
     def share(held: str, size: str) -> pl.Expr:
         # A node of unknown size is assumed to have the most that jobs held on it in any step.

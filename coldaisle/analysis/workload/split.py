@@ -85,10 +85,9 @@ def _base_and_work(steps: pl.DataFrame, assumed_idle: float, accounted: bool) ->
     max_work_j = (pl.col("peak_w") - idle_w) * pl.min_horizontal(
         covered, pl.col("stay") * pl.col("step_s")
     )
-    levels = _idle_and_peak_power(steps, assumed_idle)
-    return steps.join(
-        levels, "node_type", validate="m:1", nulls_equal=True, maintain_order="left"
-    ).select(
+    # Each step takes the levels of its node by position, which is much faster than a join.
+    levels = _idle_and_peak_power(steps, assumed_idle)[steps["host"]]
+    return steps.hstack(levels).select(
         "assumed",
         base_j=base,
         work_j=pl.min_horizontal(joules.fill_null(0) - base, max_work_j.clip(0) * ~free),
@@ -96,22 +95,26 @@ def _base_and_work(steps: pl.DataFrame, assumed_idle: float, accounted: bool) ->
 
 
 def _idle_and_peak_power(steps: pl.DataFrame, assumed_idle: float) -> pl.DataFrame:
-    """Return each node type's `idle_w` and `peak_w`, and whether `idle_w` had to be `assumed`.
+    """Return a row for each host, with its type's `idle_w` and `peak_w`, and if idle is `assumed`.
 
     `idle_w` is the median over the nodes of each node's 10th percentile of power while `resting`.
     If no node rested, it is `assumed_idle` times the median node's peak, or the median node's
     lowest power if that is less.
     """
     watts, low, most = pl.col("watts"), pl.col("low"), pl.col("most")
+    assumed_w = pl.min_horizontal(pl.median("least"), assumed_idle * most.median())
     return (
-        steps.group_by("node_type", "host")
-        .agg(low=watts.filter("resting").quantile(0.1), least=watts.min(), most=watts.max())
-        .group_by("node_type")
+        steps.group_by("host")
         .agg(
-            idle_w=pl.coalesce(
-                low.median(), pl.min_horizontal(pl.median("least"), assumed_idle * most.median())
-            ),
-            peak_w=most.max(),
-            assumed=(low.count() == 0) & (most.count() > 0),
+            pl.first("node_type"),
+            low=watts.filter("resting").quantile(0.1),
+            least=watts.min(),
+            most=watts.max(),
+        )
+        .sort("host")
+        .select(
+            idle_w=pl.coalesce(low.median(), assumed_w).over("node_type"),
+            peak_w=most.max().over("node_type"),
+            assumed=((low.count() == 0) & (most.count() > 0)).over("node_type"),
         )
     )

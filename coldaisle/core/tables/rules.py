@@ -31,8 +31,11 @@ def select_declared(
     return table.conform(rows)
 
 
-def checked(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows with the table's columns, or raise an error that lists the broken rules."""
+def checked(table: Table, rows: pl.DataFrame, *, keys_are_merged: bool = False) -> pl.DataFrame:
+    """Return the rows with the table's columns, or raise an error that lists the broken rules.
+
+    `keys_are_merged` says that rows with the same key were just merged, so none can repeat.
+    """
     rows, broken = select_declared(table, rows), []
     for column in table.columns:
         values = rows[column.name]
@@ -42,7 +45,8 @@ def checked(table: Table, rows: pl.DataFrame) -> pl.DataFrame:
         if column.allowed and (other := set(values.drop_nulls().unique()) - set(column.allowed)):
             broken.append(f"{column.name} has the undeclared value {min(other)!r}")
     keys = rows.select(table.key)
-    if not hashes_are_unique(keys) and len(repeated := keys.filter(keys.is_duplicated())):
+    may_repeat = not (keys_are_merged or hashes_are_unique(keys))
+    if may_repeat and len(repeated := keys.filter(keys.is_duplicated())):
         broken.append(f"the key {repeated.row(0)} occurs more than once")
     if broken:
         raise BrokenRulesError(table.name, broken)

@@ -1,6 +1,7 @@
 """The units that readings come in, and their conversions to the units that are stored."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 
@@ -74,6 +75,7 @@ def parse_unit(text: str) -> Unit | None:
     return _UNITS.get(re.sub(r"[^a-z%0-9]", "", plain))
 
 
+@lru_cache(2**12)
 def split_unit(name: str) -> tuple[str, str]:
     """Split a name such as `Inlet (°F)`, `Power [kW]` or `inlet_f` into a label and a unit.
 

@@ -97,7 +97,9 @@ class Cluster:
             fits &= self.memory_mb >= option.memory_mb
         if allowed is not None:
             fits &= allowed
-        hosts: np.ndarray = self._order[fits[self._order]]
+        if self._order is self.fleet.hosts:
+            return fits.nonzero()[0]
+        hosts: np.ndarray = self._order[fits.take(self._order).nonzero()[0]]
         return hosts
 
     def allocate(self, option: RunOption, hosts: list[int], load: float, sign: int) -> None:

@@ -174,8 +174,15 @@ class Scenario:
 
     def starts(self, policy: str, seed: int = 0, tie_break: int = 0) -> list[Start | None]:
         """Schedule the jobs under a policy. Return each job's start, or None if it cannot run."""
-        cluster = Cluster(self.model, self.tiers, seed, self.slurm, tie_break)
-        return schedule(self.queued_jobs, cluster, POLICIES[policy])
+        if (key := (policy, seed, tie_break)) not in self._schedules:
+            cluster = Cluster(self.model, self.tiers, seed, self.slurm, tie_break)
+            self._schedules[key] = schedule(self.queued_jobs, cluster, POLICIES[policy])
+        return self._schedules[key]
+
+    @cached_property
+    def _schedules(self) -> dict[tuple[str, int, int], list[Start | None]]:
+        """The schedules that were already worked out, since several studies share a baseline."""
+        return {}
 
     def plan(self, policy: str, seed: int = 0) -> pl.DataFrame:
         """Return a policy's schedule with job IDs, node names and times in minutes.

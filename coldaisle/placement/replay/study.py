@@ -21,6 +21,9 @@ from .verdict import Metrics, judge_policy
 BASELINES = (RECORDED, "first_fit")
 # The policies that the nightly job replays.
 NIGHTLY_POLICIES = (*BASELINES, "tiers", "installed", "coldaisle")
+# A replay's time grows with its jobs times its nodes, while the luck of the tie-breaks evens out.
+# A policy is replayed only as often as keeps the total of that product below this.
+_MOST_TIE_BREAK_WORK = 2 * 10**8
 # How a sentence names the policies whose own names would mislead.
 _POLICY_NAMES = {
     "installed": "steering (installed)",
@@ -66,13 +69,14 @@ def compare_policies(
     runs = dict.fromkeys([*((name, "") for name in BASELINES), *((p, label) for p in policies)])
     results: dict[tuple[str, str], Metrics] = {}
     recorded = RoomState.simulate(scenario, scenario.recorded)
-    rows = []
+    affordable = _MOST_TIE_BREAK_WORK // max(len(scenario.jobs) * len(span.nodes), 1)
+    rows, tie_breaks = [], max(min(settings.tie_breaks, affordable), 1)
     for run in runs:
         policy, case = run[0], cases[run[1]]
         on_start(policy)
         averaged = policy != RECORDED and POLICIES[policy].averaged
         replays = []
-        for tie_break in range(settings.tie_breaks if averaged else 1):
+        for tie_break in range(tie_breaks if averaged else 1):
             room = RoomState.simulate(case, case.stays(policy, seed, tie_break))
             replays.append(compute_metrics(case, room, seed, recorded))
         results[run] = _average(replays)

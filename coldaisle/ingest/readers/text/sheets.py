@@ -268,7 +268,11 @@ def _parse_cells(
     }
     if not data:
         return pl.DataFrame(schema=schema)
-    return pl.read_csv(data, has_header=False, separator=delimiter, schema=schema).rechunk()
+    quote = '"' if b'"' in data else None  # Polars is faster if it need not look for quotes.
+    cells = pl.read_csv(
+        data, has_header=False, separator=delimiter, schema=schema, quote_char=quote
+    )
+    return cells.rechunk()
 
 
 def _split_fields(line: str, delimiter: str) -> list[str]:
