@@ -114,7 +114,7 @@ def daily_energy(lake: Lake, settings: Settings) -> dict[date, DayTask]:
 def _account(
     lake: Lake, day: date, holdings: pl.DataFrame | None, nodes: pl.DataFrame, settings: Settings
 ) -> Frames:
-    steps = lake.read_day(NODE_STEPS, day)
+    steps = lake.read_day(NODE_STEPS, day).drop("^.*fan.*$")  # A large day needs the memory.
     return [
         *split_energy(day, steps, holdings, nodes, settings.workload, lake.read(GPU_JOBS, [day])),
         job_throttling(day, steps, holdings, nodes),

@@ -32,6 +32,7 @@ from coldaisle.lake.store import Lake
 from coldaisle.synthetic.files import sacct_text
 from coldaisle.synthetic.fleet import make_fleet
 from coldaisle.synthetic.jobs import make_jobs
+from coldaisle.synthetic.waste import plant_waste
 
 # The number of lines in the smaller file.
 LINES = 200_000
@@ -43,7 +44,7 @@ def write_dump(path: Path, lines: int) -> None:
     """Write `lines` lines of sacct output, by repeating simulated jobs under new job IDs."""
     rng, days = np.random.default_rng(0), 110
     fleet = make_fleet(434, days, 0, (), rng)
-    text = sacct_text(make_jobs(fleet, days, rng), fleet, days)
+    text = sacct_text(plant_waste(make_jobs(fleet, days, rng), 0, rng), fleet, days)
     rows = pl.read_csv(io.StringIO(text), separator="|", infer_schema=False, n_rows=LINES)
     rows = rows.with_columns(
         JobIDRaw="JobID",

@@ -3,8 +3,8 @@
 import json
 import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -64,10 +64,19 @@ def write_batches(path: Path, batches: Iterable[pl.DataFrame], stamp: str) -> No
     first = next(batches := iter(batches))
     count, nodes = 0, set[str]()
     schema = first.clear().to_arrow().schema
-    with ParquetWriter(path, schema, compression="snappy", store_schema=False) as writer:
-        for rows in chain([first], batches):
+    # Dictionaries of the numbers would double the time that writing takes.
+    texts = [name for name, dtype in first.schema.items() if dtype == pl.String]
+    with (
+        ParquetWriter(path, schema, use_dictionary=texts, store_schema=False) as writer,
+        ThreadPoolExecutor(1) as helper,
+    ):
+        rows: pl.DataFrame | None = first
+        while rows is not None:
+            # The next batch is made while this one is written.
+            following = helper.submit(next, batches, None)
             writer.write_table(rows.to_arrow(), _ROW_GROUP)
             count, nodes = count + len(rows), nodes.union(node_names_in(rows))
+            rows = following.result()
         writer.add_key_value_metadata(_metadata(stamp, count, nodes))
     _seal(path)
 

@@ -10,6 +10,7 @@ import base64
 import json
 import zlib
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import partial
@@ -40,6 +41,8 @@ RECENT_DAYS = 7
 _NODES_PER_FILE = 500
 # Likewise, the users are split into one file for this many jobs.
 _JOBS_PER_USER_FILE = 25_000
+# This many of a folder's files are encoded and compressed at a time.
+_THREADS = 4
 # The file that records what each folder was made from, and the sizes of its files.
 _RECORD = "fingerprints.json"
 _ALL = pl.lit(True)
@@ -196,9 +199,10 @@ class _DataFiles:
             tables = {
                 name: _split(self._for_json(rows), key, parts) for name, rows in make().items()
             }
-            for part, path in enumerate(paths):
-                script = _script({name: split[part] for name, split in tables.items()})
-                write_text(path, script, durable=False)
+            by_part = [{name: split[n] for name, split in tables.items()} for n in range(parts)]
+            with ThreadPoolExecutor(_THREADS) as threads:
+                for path, script in zip(paths, threads.map(_script, by_part), strict=True):
+                    write_text(path, script, durable=False)
         self.paths.update(paths)
         self.now[folder] = [stamp, _sizes(paths)]
 

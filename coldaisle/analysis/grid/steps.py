@@ -1,8 +1,8 @@
 """The conversion of one day's raw samples into the regular steps of `node_steps`."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, timedelta
-from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,9 @@ from .energy import step_energy
 # The possible lengths of a step, in seconds. Each divides a day evenly.
 _STEP_LENGTHS_S = tuple(60 * m for m in (5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440))
 # A day with more samples than this is processed a few nodes at a time, to limit memory use.
-_MAX_SAMPLES_PER_BATCH = 2**21
+_MAX_SAMPLES_PER_BATCH = 1_500_000
+# NumPy works on one core, so this many batches are worked on at a time.
+_BATCHES_AT_ONCE = 2
 # The columns of `telemetry` that `node_steps` does not have.
 _TELEMETRY_ONLY = TELEMETRY.schema.keys() - NODE_STEPS.schema.keys()
 
@@ -51,14 +53,13 @@ def steps_of_day(
     )
     nodes_per_batch = 1 + len(nodes) * _MAX_SAMPLES_PER_BATCH // row_count
     node, edges = pl.col("node"), nodes[::nodes_per_batch][1:]
-    return pl.concat(
-        node_steps(
-            samples.filter(low is None or node >= low, high is None or node < high).collect(),
-            day,
-            step_s,
-        )
-        for low, high in pairwise([None, *edges, None])
-    )
+
+    def batch(low: str | None, high: str | None) -> pl.DataFrame:
+        of_nodes = samples.filter(low is None or node >= low, high is None or node < high)
+        return node_steps(of_nodes.collect(), day, step_s)
+
+    with ThreadPoolExecutor(_BATCHES_AT_ONCE) as threads:
+        return pl.concat(threads.map(batch, [None, *edges], [*edges, None]))
 
 
 def node_steps(samples: pl.DataFrame, day: date, step_s: int | None = None) -> pl.DataFrame:

@@ -27,14 +27,12 @@ def first_steps(steps: pl.DataFrame, holdings: pl.DataFrame, nodes: pl.DataFrame
     began, time = pl.col("began"), pl.col("time")
     stays = holdings.select(*JOBS.key, "began", "start", "end", "cores_held", node="nodes")
     stays = stays.explode("node").join(nodes.select("node", "cores"), "node", "left")
+    offsets = pl.DataFrame({"offset": [n * step for n in range(FIRST_MINUTES // step + 2)]})
     early = (
-        stays.with_columns(
-            time=pl.datetime_ranges(
-                pl.col("start").dt.truncate(step), began + FIRST_MINUTES, step, closed="left"
-            )
-        )
-        .explode("time")
-        .filter(time >= began, time + step <= pl.col("end"), step <= FIRST_MINUTES)
+        stays.join(offsets, how="cross")
+        .with_columns(time=pl.col("start").dt.truncate(step) + pl.col("offset"))
+        .filter(time.is_between(began, began + FIRST_MINUTES, "left"))
+        .filter(time + step <= pl.col("end"), step <= FIRST_MINUTES)
         .select(*JOBS.key, "node", "time")
     )
     # A job or a node of unknown size counts as a whole node.

@@ -61,7 +61,7 @@ def split_energy(
     `holdings` is None if the accounting does not cover the day. A node with no recorded job may
     then still have been working, so it can count as idle only if it has a reading of CPU use.
     """
-    steps = _without_stuck_power(steps, inventory)
+    steps = _without_stuck_power(steps, inventory).drop("^.*_(c|rpm|mhz)$")
     if within:
         steps = steps.filter(pl.col("time").is_between(*within, "left"))
     if not steps["energy_j"].count():
