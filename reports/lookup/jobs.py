@@ -41,6 +41,8 @@ _MIN_LIKE_JOBS = 3
 _MIN_COVERAGE = 0.9
 # A job's readings are reduced to at most this many rows a day.
 _ROWS_PER_DAY = 24
+# With more jobs than this, reading a whole table is faster than picking their rows out of it.
+_MOST_IDS_TO_FILTER = 10_000
 _BYTES_PER_GB = 2**30
 _ENERGY_BASES = {
     "measured": "Measured on nodes that it had to itself.",
@@ -78,9 +80,11 @@ def priced_jobs(view: View, wanted: pl.Expr) -> pl.DataFrame:
 def rows_about(
     view: View, table: Table, jobs: pl.DataFrame, days: Sequence[date] | None = None
 ) -> pl.DataFrame:
-    """Read the rows of a table that have the ID of one of the jobs."""
-    ids = jobs["job_id"].implode()
-    return view.lake.scan(table, days).filter(pl.col("job_id").is_in(ids)).collect()
+    """Read the rows of a table that have the ID of one of the jobs, and perhaps others too."""
+    rows = view.lake.scan(table, days)
+    if len(jobs) > _MOST_IDS_TO_FILTER:
+        return rows.collect()
+    return rows.filter(pl.col("job_id").is_in(jobs["job_id"].implode())).collect()
 
 
 def days_of(view: View, jobs: pl.DataFrame) -> list[date]:

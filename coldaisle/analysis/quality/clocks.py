@@ -11,6 +11,7 @@ import polars as pl
 
 from coldaisle.core.tables import FINDINGS
 
+from ..thermal.signals import MAD_TO_STD
 from .findings import finding
 
 # The clocks are compared on this many recent days.
@@ -130,7 +131,7 @@ def _best_lag(
     agreement = np.convolve(agreement, [0.5, 1, 0.5], "same")
     best = agreement.argmax()
     near = np.abs(lags - lags[best]) <= max(2, _TIME_ZONE_UNIT_S // step_s)
-    noise = 1.4826 * np.median(np.abs(agreement))
+    noise = MAD_TO_STD * np.median(np.abs(agreement))
     if agreement[best] <= max(
         _MIN_PEAK_DEVIATIONS * noise, _MIN_PEAK_RATIO * agreement[~near].max(), 1e-9
     ):

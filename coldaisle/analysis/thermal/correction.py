@@ -142,7 +142,7 @@ def _compare_group(group: pl.DataFrame) -> pl.DataFrame:
             return excess
         grid = np.full((host.max() + 1, step.max() + 1), np.nan)
         grid[host, step] = excess
-        return np.asarray(_column_medians(grid, _MIN_PEERS)[step])
+        return np.asarray(column_medians(grid, _MIN_PEERS)[step])
 
     expected_cpu_c, c_per_w = expected("cpu_c")
     expected_load_w, _ = expected("load", "use")
@@ -188,7 +188,7 @@ def _fit_curve(
         for weights in (None, load, value)
     )
     # Average each node's steps within a bin, then take the median over the nodes.
-    x, y = (_column_medians(total / np.where(count, count, np.nan), min_nodes) for total in sums)
+    x, y = (column_medians(total / np.where(count, count, np.nan), min_nodes) for total in sums)
     x, y, votes = (values[~np.isnan(x)] for values in (x, y, (count > 0).sum(axis=0)))
     if not len(x):
         return None
@@ -197,7 +197,7 @@ def _fit_curve(
     return _Curve(x, y, max(float(slope), 0.0))
 
 
-def _column_medians(grid: np.ndarray, min_count: int) -> np.ndarray:
+def column_medians(grid: np.ndarray, min_count: int) -> np.ndarray:
     """Return each column's median, or NaN for a column with fewer than `min_count` values.
 
     NumPy's `nanmedian` is much slower than this.

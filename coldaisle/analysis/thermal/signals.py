@@ -20,6 +20,8 @@ BAND_SIGNALS = ("heat", "inlet")
 # The accepted probability that normal variation puts any node of a healthy fleet above a signal's
 # threshold.
 _FLEET_FALSE_ALARM_RATE = 0.02
+# A normal distribution's standard deviation is this multiple of its median absolute deviation.
+MAD_TO_STD = 1.4826
 
 
 def daily_scores(days: pl.DataFrame, first_day: date, margin_c: float) -> pl.DataFrame:
@@ -45,7 +47,7 @@ def daily_scores(days: pl.DataFrame, first_day: date, margin_c: float) -> pl.Dat
 
 def robust_std(values: pl.Expr) -> pl.Expr:
     """Estimate the standard deviation despite outliers, from the median absolute deviation."""
-    return 1.4826 * (values - values.median()).abs().median()
+    return MAD_TO_STD * (values - values.median()).abs().median()
 
 
 def _thresholds(scores: pl.DataFrame, margin_c: float) -> pl.DataFrame:

@@ -44,23 +44,26 @@ class _Drift(NamedTuple):
     seen_on: date
 
 
-def find_drifts(series: pl.DataFrame, movement: pl.DataFrame, as_of: date) -> pl.DataFrame:
+def find_drifts(series: pl.DataFrame, falls: pl.DataFrame, as_of: date) -> pl.DataFrame:
     """Return a row for each series that has risen steadily by at least its threshold for a jump.
 
-    `series` comes from `corrected_series` and `movement` from `ordinary_movement`.
+    `series` comes from `with_movement`. `falls` has the last day on which a series jumped down,
+    as `fell_on`. A fall ends any drift, so only the days from then on are searched.
     """
-    recent = pl.col("day") > as_of - timedelta(days=_SEARCH_DAYS)
+    series = series.filter(pl.col("day") > as_of - timedelta(days=_SEARCH_DAYS))
     thresholds = (
-        movement.filter(recent, length=WINDOW_DAYS)
-        .group_by(SERIES_KEY)
-        .agg(pl.median("threshold_c"))
+        series.group_by(SERIES_KEY)
+        .agg(threshold_c=pl.median(f"threshold_c_{WINDOW_DAYS}"))
+        .drop_nulls()
         .with_columns(
             pl.col("threshold_c") * pl.when(signal="inlet").then(_INLET_FACTOR).otherwise(1)
         )
     )
     value = pl.col("value")
     rising = (
-        series.filter(recent, pl.col("signal") != "power")
+        series.filter(pl.col("signal") != "power")
+        .join(falls, SERIES_KEY, "left", maintain_order="left")
+        .filter((pl.col("day") >= pl.col("fell_on")).fill_null(True))
         .join(thresholds, SERIES_KEY, maintain_order="left")
         .filter(
             (

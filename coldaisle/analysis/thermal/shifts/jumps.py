@@ -3,7 +3,7 @@
 import polars as pl
 
 from ..levels import FULL_DAY_H, SERIES_KEY, best_levels
-from .noise import DAY_WEIGHT, WINDOW_DAYS, uncertainty, window_length
+from .noise import DAY_WEIGHT, LENGTHS, WINDOW_DAYS, for_window, uncertainty
 
 # Each side of a change needs this many hours of evidence.
 _MIN_EVIDENCE_H = 4
@@ -21,13 +21,16 @@ _SEARCH_SHARE = 0.7
 _PENALTY_SHARE = 0.25
 
 
-def find_jumps(series: pl.DataFrame, movement: pl.DataFrame, repairs: pl.DataFrame) -> pl.DataFrame:
+def find_jumps(series: pl.DataFrame, repairs: pl.DataFrame) -> pl.DataFrame:
     """Return a row for each jump, and one for each signal of each repair that has data around it.
 
-    `series` comes from `corrected_series` and `movement` from `ordinary_movement`. `repairs` has
-    the columns node and `repaired_on`. In the result, `real` says whether the change passed the
-    test, and `testable` whether there was enough evidence for the test.
+    `series` comes from `with_movement`. `repairs` has the columns node and `repaired_on`. In the
+    result, `real` says whether the change passed the test, and `testable` whether there was enough
+    evidence for the test.
     """
+    series = _with_penalty(series).filter(
+        pl.col("penalty").is_not_null() | pl.col("node").is_in(repairs["node"].implode())
+    )
     # The day of a repair is partly before it and partly after it, so it counts as neither.
     rows = series.join(repairs.rename({"repaired_on": "day"}), ["node", "day"], "anti")
     rows = rows.sort("day").join_asof(
@@ -37,17 +40,17 @@ def find_jumps(series: pl.DataFrame, movement: pl.DataFrame, repairs: pl.DataFra
         by="node",
         check_sortedness=False,
     )
-    rows = rows.sort(*SERIES_KEY, "day")
+    rows = rows.sort("series", "day")
     first_after_repair = pl.col("repaired_on").ne_missing(
-        pl.col("repaired_on").shift().over(SERIES_KEY)
+        pl.col("repaired_on").shift().over("series")
     )
     rows = rows.with_columns(repaired_on=pl.when(first_after_repair).then("repaired_on"))
-    rows = _with_proposals(rows, movement)
+    rows = _with_proposals(rows)
 
     # Drop the weakest proposal among its neighbours, which gives them more days, and test again.
     strength = pl.col("strength")
     while True:
-        tests = _test_boundaries(rows, movement).with_columns(
+        tests = _test_boundaries(rows).with_columns(
             strength=pl.when(~pl.col("real"), pl.col("repaired_on").is_null()).then(
                 (pl.col("change_c").abs() / pl.col("threshold_c")).round(6)
             )
@@ -61,27 +64,30 @@ def find_jumps(series: pl.DataFrame, movement: pl.DataFrame, repairs: pl.DataFra
             return tests.drop("strength")
         dropped = weakest.select(*SERIES_KEY, "day", starts_level=False)
         rows = rows.update(dropped, [*SERIES_KEY, "day"])
-        rows = rows.filter(pl.col("starts_level").any().over(SERIES_KEY))
+        rows = rows.filter(pl.col("starts_level").any().over("series"))
 
 
-def _with_proposals(rows: pl.DataFrame, movement: pl.DataFrame) -> pl.DataFrame:
-    """Keep the series that may hold a change, and flag each day that may start a new level."""
+def _with_penalty(series: pl.DataFrame) -> pl.DataFrame:
+    """Number each `series`, and give the `penalty` of a jump to those that may hold one."""
+    near_threshold = pl.any_horizontal(
+        pl.col(f"moved_c_{length}").abs() >= _SEARCH_SHARE * pl.col(f"threshold_c_{length}")
+        for length in LENGTHS
+    )
+    lowest_c = pl.min_horizontal(f"threshold_c_{length}" for length in LENGTHS)
     # Applications differ too much in power to search that signal. It is tested only for repairs.
-    suspects = (
-        movement.filter(pl.col("signal") != "power")
-        .group_by(SERIES_KEY)
-        .agg(
-            suspect=(pl.col("moved_c").abs() >= _SEARCH_SHARE * pl.col("threshold_c")).any(),
-            penalty=_PENALTY_SHARE * pl.min("threshold_c") ** 2,
-        )
-        .filter("suspect")
+    suspect = pl.col("near").any().over("series") & (pl.col("signal") != "power")
+    return series.with_columns(
+        series=pl.struct(SERIES_KEY).rle_id(), near=near_threshold, lowest_c=lowest_c
+    ).with_columns(
+        penalty=pl.when(suspect).then(_PENALTY_SHARE * pl.min("lowest_c").over("series") ** 2)
     )
+
+
+def _with_proposals(rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep the series that may hold a change, and flag each day that may start a new level."""
     repaired = pl.col("repaired_on").is_not_null()
-    rows = (
-        rows.join(suspects, SERIES_KEY, "left", maintain_order="left")
-        .filter(pl.col("suspect").is_not_null() | repaired.any().over(SERIES_KEY))
-        .with_columns(series=pl.struct(SERIES_KEY).rle_id())
-    )
+    rows = rows.filter(pl.col("penalty").is_not_null() | repaired.any().over("series"))
+    rows = rows.with_columns(pl.col("series").rle_id())
     penalty = pl.when(repaired).then(0.0).otherwise(pl.col("penalty").fill_null(float("inf")))
     inputs = rows.select(
         "series", pl.col("day").rank("dense") - 1, "value", DAY_WEIGHT, penalty.alias("penalty")
@@ -93,15 +99,15 @@ def _with_proposals(rows: pl.DataFrame, movement: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _test_boundaries(rows: pl.DataFrame, movement: pl.DataFrame) -> pl.DataFrame:
+def _test_boundaries(rows: pl.DataFrame) -> pl.DataFrame:
     """Compare the days just after each flagged day with the days just before it."""
     level = pl.col("level")
-    rows = rows.with_columns(level=pl.col("starts_level").cum_sum().over(SERIES_KEY))
+    rows = rows.with_columns(level=pl.col("starts_level").cum_sum().over("series"))
     position, length = (
-        count.over(*SERIES_KEY, "level") for count in (pl.int_range(pl.len()), pl.len())
+        count.over("series", "level") for count in (pl.int_range(pl.len()), pl.len())
     )
     rows = rows.with_columns(
-        position=position, length=length, is_last=level == level.max().over(SERIES_KEY)
+        position=position, length=length, is_last=level == level.max().over("series")
     )
     # A level's first days follow its own boundary, and its last days precede the next boundary.
     windows = pl.concat(
@@ -129,7 +135,7 @@ def _test_boundaries(rows: pl.DataFrame, movement: pl.DataFrame) -> pl.DataFrame
     same_load = (mean("load", after) - mean("load", before)).abs() <= _MAX_LOAD_GAP
     tests = windows.group_by(*SERIES_KEY, "level").agg(
         pl.col("group", "reference").first(),
-        pl.col("repaired_on", "is_last").filter(after).first(),
+        pl.col("repaired_on", "is_last", r"^.*_\d+$").filter(after).first(),
         day=day.filter(after).first(),
         second_day=day.filter(after).head(2).last(),
         first_day_h=hours.filter(after).first(),
@@ -156,8 +162,10 @@ def _test_boundaries(rows: pl.DataFrame, movement: pl.DataFrame) -> pl.DataFrame
     threshold = pl.when(is_repair).then("repair_threshold_c").otherwise("threshold_c")
     large = pl.col("change_c").abs().round(6) >= pl.col("threshold_c")
     return (
-        tests.with_columns(length=window_length(pl.col("days_after")))
-        .join(movement, [*SERIES_KEY, "day", "length"])
+        tests.with_columns(
+            for_window(name, pl.col("days_after")).alias(name)
+            for name in ("threshold_c", "repair_threshold_c", "usual_uncertainty")
+        )
         .with_columns(threshold_c=threshold * less_evidence)
         .select(
             *SERIES_KEY,

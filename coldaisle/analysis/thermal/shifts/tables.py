@@ -12,7 +12,7 @@ from ..causes import WEAK_FAN_RATIO
 from ..levels import SERIES_KEY
 from .drifts import find_drifts, with_limit_days
 from .jumps import find_jumps
-from .noise import DAY_WEIGHT, FLEET_NOISE_C, NODE_NOISE_C, WINDOW_DAYS, ordinary_movement
+from .noise import DAY_WEIGHT, FLEET_NOISE_C, NODE_NOISE_C, WINDOW_DAYS, with_movement
 from .series import fleet_series
 
 # A change of a whole group needs only this share of `margin_c`, as it matters more than one node's.
@@ -51,12 +51,11 @@ def find_shifts(
     # Fans that several nodes share speed up and slow down with the neighbours' load. The signal
     # that ignores the fans is therefore searched only on nodes that have had a weak fan.
     weak_fans = days.filter(pl.col("fan_ratio") < WEAK_FAN_RATIO)["node"].unique()
-    searched = series.filter((_SIGNAL != "airflow") | pl.col("node").is_in(weak_fans.implode()))
-    movement = ordinary_movement(series, NODE_NOISE_C, margin_c)
-    own, tests = _changes(searched, movement, repairs.unique(), as_of)
-    fleets = fleet_series(series)
-    movement = ordinary_movement(fleets, FLEET_NOISE_C, _FLEET_MARGIN_SHARE * margin_c)
-    shared, _ = _changes(fleets, movement, repairs.clear(), as_of)
+    is_searched = (_SIGNAL != "airflow") | pl.col("node").is_in(weak_fans.implode())
+    searched = with_movement(series, NODE_NOISE_C, margin_c).filter(is_searched)
+    own, tests = _changes(searched, repairs.unique(), as_of)
+    fleets = with_movement(fleet_series(series), FLEET_NOISE_C, _FLEET_MARGIN_SHARE * margin_c)
+    shared, _ = _changes(fleets, repairs.clear(), as_of)
     changes = pl.concat(
         [
             own.with_columns(scope=pl.lit("node")),
@@ -78,17 +77,13 @@ def find_shifts(
 
 
 def _changes(
-    series: pl.DataFrame, movement: pl.DataFrame, repairs: pl.DataFrame, as_of: date
+    series: pl.DataFrame, repairs: pl.DataFrame, as_of: date
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Return the jumps and drifts of every series, and all the tests that `find_jumps` made."""
-    tests = find_jumps(series, movement, repairs)
+    tests = find_jumps(series, repairs)
     jumps = tests.filter("real").with_columns(shape=pl.lit("jump"))
-    # A fall ends any drift, so a drift is looked for only in the days after the last one.
     falls = jumps.filter(_CHANGE < 0).group_by(SERIES_KEY).agg(fell_on=pl.max("day"))
-    since_fall = series.join(falls, SERIES_KEY, "left", maintain_order="left").filter(
-        (pl.col("day") >= pl.col("fell_on")).fill_null(True)
-    )
-    drifts = find_drifts(since_fall, movement, as_of).with_columns(shape=pl.lit("drift"))
+    drifts = find_drifts(series, falls, as_of).with_columns(shape=pl.lit("drift"))
     latest = series.group_by(SERIES_KEY).agg(
         latest_c=weighted_mean(pl.col("value").tail(2), DAY_WEIGHT.tail(2))
     )
