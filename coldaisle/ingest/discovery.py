@@ -46,7 +46,7 @@ def source_stats(
     else:
         path.stat()
         matches = [path]
-    skipped, stats = frozenset(map(str, skip)), {}
+    skipped, stats = frozenset(map(str, skip)), dict[str, Stat]()
     for match in matches:
         for file in _data_files_under(str(match), skipped) if match.is_dir() else [str(match)]:
             # A file may be rotated during the listing. The next run reads it under its new name.

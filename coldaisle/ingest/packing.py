@@ -102,16 +102,17 @@ class SourcePacks:
             pack = old.pack.model_copy(update={"exclude": source.exclude})
             return [old.changed(pack=pack, gone=not present)]
 
-        old, same, changed = old.changed(gone=not present), list[PackedFile](), list[PackedFile]()
+        same, changed = list[PackedFile](), list[PackedFile]()
         for path, stat, data in packed_files(lake, old.pack):
             if path in touched and _content(self.packer.folder, path, touched[path]) != data:
                 changed.append((path, stat, data))
             else:
                 same.append((path, touched.get(path, stat), data))
+        old = old.changed(gone=not present)
         # A changed file gets an entry for its old content, which its new content then corrects.
         entries = [*self.packer.repack(same, old), *self.packer.unpack(changed, old)]
         self.files |= {e.path: present[e.path] for e in entries if e.path in present}
-        self.read += sum(entry.pack.files for entry in entries if entry.pack)
+        self.read += len(same) if stale else len(touched) - len(changed)
         return [self.closed.remove_from(entry, read_before=True) for entry in entries]
 
 

@@ -14,7 +14,7 @@ import polars as pl
 from coldaisle.core.errors import ReadError
 from coldaisle.core.settings import Parsing
 
-from . import DAMAGE_ERRORS, FORMATS
+from . import DAMAGE_ERRORS, FORMATS, Opener
 from .context import ParseContext, Problem, Rows, Sample
 from .sensors import ipmi, redfish
 from .sensors.long_rows import flush_samples
@@ -23,7 +23,7 @@ from .text.files import Document, FileCopy, documents
 from .text.times import TimeParser
 
 # The readers that collect their readings in `context.samples`, by their openers.
-_READERS = {ipmi.open_text: ipmi.read, redfish.open_json: redfish.read}
+_READERS: dict[Opener, Opener] = {ipmi.open_text: ipmi.read, redfish.open_json: redfish.read}
 _DIGITS = b"0123456789"
 
 

@@ -98,9 +98,8 @@ class Cluster:
         if allowed is not None:
             fits &= allowed
         if self._order is self.fleet.hosts:
-            return fits.nonzero()[0]
-        hosts: np.ndarray = self._order[fits.take(self._order).nonzero()[0]]
-        return hosts
+            return np.asarray(fits.nonzero()[0])
+        return np.asarray(self._order[fits.take(self._order).nonzero()[0]])
 
     def allocate(self, option: RunOption, hosts: list[int], load: float, sign: int) -> None:
         """Take a job's resources on the hosts if `sign` is 1, or release them if it is -1.
