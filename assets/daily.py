@@ -74,6 +74,11 @@ def daily_heat(lake: Lake, settings: Settings) -> dict[date, DayTask]:
     }
 
 
+def _read_steps(lake: Lake, day: date) -> pl.DataFrame:
+    """Read a day's steps without the single fans, which no analysis uses, to save memory."""
+    return NODE_STEPS.conform(lake.scan_day(NODE_STEPS, day).drop("^fan.+_(rpm|pct)$").collect())
+
+
 def _summarise(
     lake: Lake,
     day: date,
@@ -82,7 +87,7 @@ def _summarise(
     incidents: pl.DataFrame,
     settings: Settings,
 ) -> Frames:
-    return summarise_day(lake.read_day(NODE_STEPS, day), nodes, limits, incidents, settings)
+    return summarise_day(_read_steps(lake, day), nodes, limits, incidents, settings)
 
 
 @daily_asset(
@@ -114,7 +119,7 @@ def daily_energy(lake: Lake, settings: Settings) -> dict[date, DayTask]:
 def _account(
     lake: Lake, day: date, holdings: pl.DataFrame | None, nodes: pl.DataFrame, settings: Settings
 ) -> Frames:
-    steps = lake.read_day(NODE_STEPS, day).drop("^.*fan.*$")  # A large day needs the memory.
+    steps = _read_steps(lake, day)
     return [
         *split_energy(day, steps, holdings, nodes, settings.workload, lake.read(GPU_JOBS, [day])),
         job_throttling(day, steps, holdings, nodes),

@@ -18,7 +18,7 @@ from .energy import step_energy
 # The possible lengths of a step, in seconds. Each divides a day evenly.
 _STEP_LENGTHS_S = tuple(60 * m for m in (5, 10, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440))
 # A day with more samples than this is processed a few nodes at a time, to limit memory use.
-_MAX_SAMPLES_PER_BATCH = 1_500_000
+_MAX_SAMPLES_PER_BATCH = 2**20
 # NumPy works on one core, so this many batches are worked on at a time.
 _BATCHES_AT_ONCE = 2
 # The columns of `telemetry` that `node_steps` does not have.

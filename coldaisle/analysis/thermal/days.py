@@ -21,7 +21,10 @@ def node_days(steps: pl.DataFrame, compared: pl.DataFrame, limits: pl.DataFrame)
     Measured figures come from all the `steps`. Excesses come from `compared`, which is the result
     of `compare_with_peers` for the steps that models may use. `limits` is `node_limits`.
     """
-    steps = steps.join(limits_to_join(limits), "node", "left", maintain_order="left")
+    own_limits = steps.select("node").join(
+        limits_to_join(limits), "node", "left", maintain_order="left"
+    )
+    steps = steps.hstack(own_limits.drop("node"))
     has_reading = pl.any_horizontal(
         pl.col("power_w", "exhaust_c", *(f"{part}_c" for part in SENSORS_WITH_LIMITS)).is_not_null()
     )

@@ -19,7 +19,7 @@ def job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) -> 
     gpus_known = pl.col("gpu_power_w").is_not_null()
     use = pl.col("used") + pl.col("gpu_cores") * ~pl.col("gpus_known")
     gpus_at_work = pl.when(gpus_known).then(pl.col("gpu_work_j") > pl.col("gpu_base_j") / 2)
-    rates = steps.filter(pl.col("jobs") > 0).with_columns(gpus_known=gpus_known).select(
+    rates = steps.lazy().filter(pl.col("jobs") > 0).with_columns(gpus_known=gpus_known).select(
         "slot", "step_s", "covered_s", "cores", "gpus_known", "cpu_pct", "mem_pct",
         j_per_core=pl.col("base_j") * allocated / held,
         j_per_use=pl.col("work_j") / use,
@@ -41,7 +41,7 @@ def job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) -> 
     )
     return (
         stays.lazy()
-        .join(rates.lazy(), "slot")
+        .join(rates, "slot")
         .with_columns(for_gpus=for_gpus)
         .with_columns(**_bounds_on_use())
         .group_by("pair")

@@ -312,7 +312,7 @@ class Whatif(Section):
         le=100,
         description=(
             "Number of replays to average for `first_fit` and `installed`, each breaking ties"
-            " between nodes differently"
+            " between nodes differently. A very large replay gets fewer"
         ),
     )
     cop: tuple[float, float, float] = Field(
