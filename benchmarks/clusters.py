@@ -43,6 +43,14 @@ def built(folder: Path, *paths: Path, timezone: str = "UTC") -> Site:
     return open_site(folder)
 
 
+def built_nocona(folder: Path) -> Site:
+    """Create and run a site for Nocona, with the offset of its sensors' clock corrected."""
+    built(folder, DATA / "nocona")
+    toml = folder / "coldaisle.toml"
+    toml.write_text(toml.read_text().replace("# clock_offset_s = 0", "clock_offset_s = 18000"))
+    return built(folder)
+
+
 def print_query(site: Site, sql: str) -> None:
     """Print each row of a query's result, with floats rounded to three decimals."""
     for row in site.sql(sql).to_dicts():

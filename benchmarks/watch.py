@@ -1,6 +1,6 @@
 """Measure `watch`: false alerts and planted faults on real clusters, and its speed and memory.
 
-Name the parts to run: real, speed or memory. The default is all three.
+Name the parts to run: real, labels, speed or memory. The default is all four.
 """
 
 import shutil
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from clusters import DATA, built
+from clusters import DATA, built, built_nocona, print_query
 from planted import CLUSTERS, plant, real_readings
 
 from coldaisle.lake.site import SitePaths
@@ -31,6 +31,12 @@ FAULT_C = 20
 CAUSES = ("heat_transfer", "one_socket", "weak_fan", "warm_inlet", "cpu_sensor")
 NODES_PER_CAUSE = 12
 STEP = timedelta(minutes=5)
+# A job without an early label counts as a miss.
+EARLY_LABELS_SQL = """
+SELECT count(*) AS long_jobs, avg(coalesce(early_intensity = intensity, false)::int) AS same_label
+FROM jobs JOIN job_profiles USING (job_id, attempt)
+WHERE start_time >= (SELECT min(time) FROM telemetry)
+    AND end_time - start_time >= INTERVAL 1 HOUR AND intensity IS NOT NULL"""
 COMMAND = [sys.executable, "-m", "coldaisle.pipelines.cli"]
 
 
@@ -85,6 +91,12 @@ def real(folder: Path) -> None:
         }
         by_cause = Counter(cause for node, cause in faults.items() if node in found)
         print(f"  found in time: {by_cause.total()} of {size}, by cause {dict(by_cause)}")
+
+
+def labels(folder: Path) -> None:
+    """Print how often a long job's early label is its final one, on Quanah and then on Nocona."""
+    for site in built(folder / "quanah", DATA / "quanah"), built_nocona(folder / "nocona"):
+        print_query(site, EARLY_LABELS_SQL)
 
 
 def speed(folder: Path) -> None:
@@ -161,6 +173,7 @@ if __name__ == "__main__":
     if child := {"time-passes": time_passes, "play-week": play_week}.get([*sys.argv, ""][1]):
         child(Path(sys.argv[2]))
     else:
-        for part in sys.argv[1:] or ("real", "speed", "memory"):
+        parts = {"real": real, "labels": labels, "speed": speed, "memory": memory}
+        for part in sys.argv[1:] or parts:
             with tempfile.TemporaryDirectory() as temporary:
-                {"real": real, "speed": speed, "memory": memory}[part](Path(temporary))
+                parts[part](Path(temporary))

@@ -46,6 +46,14 @@ def test_quanah_replayed_has_far_fewer_hot_hours_at_the_same_wait(quanah):
     assert check["replayed"].to_list() == pytest.approx(check["measured"].to_list(), rel=0.15)
 
 
+def test_quanah_jobs_mostly_keep_the_label_of_their_first_minutes(quanah):
+    kept = quanah.sql("""SELECT avg(coalesce(early_intensity = intensity, false)::int)
+        FROM jobs JOIN job_profiles USING (job_id, attempt)
+        WHERE start_time >= (SELECT min(time) FROM telemetry)
+            AND end_time - start_time >= INTERVAL 1 HOUR AND intensity IS NOT NULL""")
+    assert kept.item() >= 0.85
+
+
 def test_quanah_hotspots_are_hot_under_load(quanah):
     measured = quanah.sql("""SELECT node IN (SELECT node FROM hotspots) AS hot, avg(cpu_c) AS cpu_c
            FROM telemetry WHERE power_w >= 280 GROUP BY hot ORDER BY hot""")
