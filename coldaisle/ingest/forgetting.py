@@ -12,7 +12,7 @@ from coldaisle.lake.store import Lake
 
 from .expiry import ClosedDays
 from .manifest import Entry, Manifest
-from .packs import Packer, packed_files, packed_stats
+from .packs import Packer, packed_stats
 
 
 def versions_at(
@@ -39,21 +39,14 @@ def versions_at(
         if is_wanted(*places, *map(os.path.realpath, places)):
             found.append(entry)
         elif entry.pack and entry.source in sources and entry.pack.path(lake).exists():
-            is_chosen = is_in_pack(entry)
-            chosen = sum(map(is_chosen, packed_stats(lake, entry.pack)))
-            if chosen == entry.pack.files:
+            chosen = set(filter(is_in_pack(entry), packed_stats(lake, entry.pack)))
+            if len(chosen) == entry.pack.files:
                 found.append(entry)
             elif chosen:
                 packer = Packer.of(lake, settings, sources[entry.source], entry.location)
-                files = packed_files(lake, entry.pack)
                 inside, outside = (
-                    [
-                        closed.remove_from(new, read_before=True)
-                        for new in packer.repack(
-                            [f for f in files if is_chosen(f[0]) == side], entry
-                        )
-                    ]
-                    for side in (True, False)
+                    [closed.remove_from(new, read_before=True) for new in side]
+                    for side in packer.split(entry, chosen)
                 )
                 others = (other for other in manifest.entries if other is not entry)
                 manifest.entries = [*inside, *outside, *others]

@@ -46,7 +46,7 @@ class SourcePacks:
                 continue
             if not old.pack.path(lake).exists():
                 # Without its file, a pack is like a deleted input. Its files are read again as new.
-                new = [old.changed(pack=None, gone=True)]
+                new = [old.changed(path=f"{old.path} lost", pack=None, gone=True)]
             else:
                 new = self._updated(old, stale=old.current and not is_up_to_date(old))
             if new != [old]:

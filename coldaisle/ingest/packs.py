@@ -5,8 +5,9 @@ forgotten, the pack is split and its copies are parsed again, so the source file
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import PurePath
 from typing import Self
 
@@ -20,7 +21,7 @@ from coldaisle.lake.store import Lake
 from .discovery import Stat, is_excluded
 from .manifest import Entry, Pack
 from .parts import write_parts
-from .readers.snapshots import read_snapshots
+from .readers.snapshots import read_snapshots, snapshot_moments
 from .readers.text.files import FileCopy
 from .reading import Input, Read, describe_input, parse_input
 
@@ -93,6 +94,19 @@ class Packer:
         entries = [*([packed] if packed else []), *self.unpack(others, old)]
         return [_inheriting(entry, old) for entry in entries]
 
+    def split(self, old: Entry, chosen: Collection[str]) -> tuple[list[Entry], list[Entry]]:
+        """Return the entries for the files of the pack `old` at these paths, and for the others."""
+        assert old.pack
+        if len(chosen) == old.pack.files:
+            return [old], []
+        files = packed_files(self.lake, old.pack)
+        inside, outside = ([f for f in files if (f[0] in chosen) == side] for side in (True, False))
+        return self.repack(inside, old), self.repack(outside, old)
+
+    def moments(self, files: Sequence[PackedFile]) -> dict[str, set[tuple[datetime | None, str]]]:
+        """Return the times and nodes of each file's readings, by its path."""
+        return snapshot_moments({file[0]: self._copy(file) for file in files}, self.blank.parsing)
+
     def unpack(self, files: Sequence[PackedFile], old: Entry) -> list[Entry]:
         """Return an entry for each of these files of the pack `old`, as if it was read alone."""
         entries = []
@@ -120,4 +134,4 @@ class Packer:
 
 
 def _inheriting(entry: Entry, old: Entry) -> Entry:
-    return entry.changed(current=old.current, gone=old.gone, forgotten=old.forgotten)
+    return entry.changed(**old.model_dump(include={"current", "gone", "forgotten", "unsettled"}))

@@ -18,7 +18,7 @@ def input_problems(lake: Lake, settings: Settings) -> list[Problem]:
     for source, entry in manifest.admitted(settings):
         by_source[source.name].append(entry)
         problems += [
-            problem.model_copy(update={"subject": _subject(entry, problem)})
+            _as_finding(entry, problem)
             for problem in (entry.problems if entry.current else ())
             if not (entry.gone and problem.kind in OF_ONE_VERSION)
         ]
@@ -32,9 +32,19 @@ def input_problems(lake: Lake, settings: Settings) -> list[Problem]:
     ]
 
 
-def _subject(entry: Entry, problem: Problem) -> str:
-    """Return what a problem is about. An unknown sensor is reported once for its whole source."""
-    return entry.source if problem.kind == UNKNOWN_SENSOR else entry.location + problem.subject
+def _as_finding(entry: Entry, problem: Problem) -> Problem:
+    """Return an input's problem with its subject. An unknown sensor's is the whole source.
+
+    An error in a deleted file cannot be mended, so it becomes a warning.
+    """
+    subject = entry.source if problem.kind == UNKNOWN_SENSOR else entry.location + problem.subject
+    if entry.gone and problem.severity == "error":
+        message = (
+            f"{problem.message} The file has since been deleted. Put it back, or end this warning"
+            " with `coldaisle forget`."
+        )
+        problem = problem.model_copy(update={"severity": "warning", "message": message})
+    return problem.model_copy(update={"subject": subject})
 
 
 def _earlier_settings(settings: Settings, source: Source, entries: list[Entry]) -> list[Problem]:

@@ -28,6 +28,7 @@ from .live import pages
 from .live.slurm import private_data_warning
 from .lost_parts import recover_lost_parts
 from .manifest import Entry, Manifest
+from .moved_snapshots import MovedSnapshots
 from .moves import Departed
 from .packing import SourcePacks
 from .packs import Packer
@@ -137,9 +138,9 @@ def ingest(
     versions: Versions = defaultdict(list)
     for entry in manifest.entries:
         versions[entry.source, entry.path].append(entry)
+    closed, known = ClosedDays.from_manifest(manifest, settings), set(versions)
     if any(entry.unsettled for entry in manifest.entries):
-        _settle_in_current_zones(lake, versions, settings)
-    closed = ClosedDays.from_manifest(manifest, settings)
+        _settle_in_current_zones(lake, versions, settings, closed, known)
     last_saved = time.monotonic()
 
     def save_if_due() -> None:
@@ -204,7 +205,7 @@ def ingest(
             count += 1
         save_if_due()
 
-    _settle_in_current_zones(lake, versions, settings)
+    _settle_in_current_zones(lake, versions, settings, closed, known)
     manifest.entries = [entry for entries in versions.values() for entry in entries]
     recover_lost_parts(lake, manifest, settings)
     manifest.save(lake)
@@ -212,13 +213,21 @@ def ingest(
     return count
 
 
-def _settle_in_current_zones(lake: Lake, versions: Versions, settings: Settings) -> None:
+def _settle_in_current_zones(
+    lake: Lake,
+    versions: Versions,
+    settings: Settings,
+    closed: ClosedDays,
+    known: set[tuple[str, str]],
+) -> None:
     """Move the rows that were not read again to their source's present zone, and then settle."""
     sources = {source.name: source for source in settings.sources}
     zones = {name: settings.parsing(source).timezone for name, source in sources.items()}
     for (name, _), entries in versions.items():
         if name in sources and any(entry.zone != zones[name] for entry in entries):
             entries[:] = [in_current_zone(lake, e, settings, sources[name]) for e in entries]
+    for source in settings.sources:
+        MovedSnapshots(lake, settings, source, versions, closed, known).follow()
     settle(lake, versions)
 
 

@@ -75,6 +75,10 @@ class Twins:
         self.telemetry = results[1][0][0]
         return count
 
+    def forget(self, path, *flags):
+        for site in self.each():
+            coldaisle("forget", self.raw / path, "--site", site, "--yes", *flags)
+
     @property
     def entries(self):
         return Manifest.load(SitePaths.open(self.packed).lake).entries
@@ -123,6 +127,14 @@ def test_an_ambiguous_time_is_blamed_on_its_own_file(twins):
     assert len(twins.telemetry) == 6
 
 
+@pytest.mark.parametrize("date", ["05.04.2025", "05/04/2025"])
+def test_one_files_date_order_does_not_decide_anothers(twins, date):
+    twins.write("n1/either.txt", f"Timestamp: {date} 10:00\n" + snapshot(50))
+    twins.write("n1/month-first.txt", "Timestamp: 04/13/2025 10:00\n" + snapshot(50))
+    twins.run()
+    assert twins.telemetry["time"].dt.month().unique().to_list() == [3, 4]
+
+
 def test_the_hour_that_occurs_twice_is_kept_apart(twins):
     for number, clock in enumerate(["01:30", "02:00", "02:30", "02:00", "02:30", "03:00"]):
         twins.write(f"n1/{number}.txt", f"Timestamp: 2025-10-26 {clock}\n" + snapshot(50 + number))
@@ -154,6 +166,75 @@ def test_one_snapshot_is_corrected_excluded_or_forgotten(twins, deleted):
                 coldaisle("forget", twins.raw / path, "--site", site, *flags)
             twins.run()
             assert len(twins.telemetry) == expected
+
+
+def move(twins, pattern, *, compress=False):
+    """Move the snapshots that match into the folder `old`."""
+    for path in list(twins.raw.glob(pattern)):
+        name, data = f"old/{path.relative_to(twins.raw)}", path.read_bytes()
+        twins.write(*((f"{name}.gz", gzip.compress(data)) if compress else (name, data)))
+        path.unlink()
+
+
+@pytest.mark.parametrize("pattern", [FIRST, "n1/*", "n?/*03-03*"])
+def test_moved_snapshots_are_corrected_and_forgotten_under_their_new_names(twins, pattern):
+    twins.add_day("2025-03-04")
+    twins.run()
+    (twins.raw / "n2/2025-03-04T1010.txt").unlink()
+    move(twins, pattern)
+    twins.run()
+    twins.write(f"old/{FIRST}", snapshot(77))
+    twins.run()
+    assert (twins.telemetry.filter(node="n1")["cpu_c"][0], len(twins.telemetry)) == (77, 12)
+    twins.forget("old")
+    twins.run()
+    assert len(twins.telemetry) == 12 - len(list(twins.raw.glob("old/*/*")))
+
+
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize(("forgotten", "left"), [(FIRST, 5), ("n1", 3)])
+def test_forgotten_snapshots_stay_forgotten_when_they_move(twins, forgotten, left, compress):
+    twins.run()
+    twins.forget(forgotten)
+    twins.run()
+    move(twins, "n?/*", compress=compress)
+    twins.add_day("2025-03-04")
+    twins.run()
+    assert len(twins.telemetry) == left + 6
+    twins.forget("old", "--undo")
+    twins.run()
+    assert len(twins.telemetry) == 12
+
+
+def test_a_forgotten_copy_does_not_take_its_original_with_it(twins):
+    twins.write(f"copy/{FIRST}", (twins.raw / FIRST).read_bytes())
+    twins.run()
+    twins.forget("copy")
+    shutil.rmtree(twins.raw / "copy")
+    twins.run()
+    os.utime(twins.raw / FIRST, (1e9, 1e9))
+    twins.run()
+    assert len(twins.telemetry) == 6
+
+
+def test_forgotten_snapshots_stay_forgotten_when_their_pack_is_lost(twins):
+    twins.run()
+    twins.forget("n1")
+    for entry in twins.entries:
+        entry.pack.path(SitePaths.open(twins.packed).lake).unlink()
+    twins.run()
+    assert twins.telemetry["node"].to_list() == ["n2"] * 3
+
+
+def test_an_error_in_a_deleted_file_becomes_a_warning(twins):
+    twins.write("b.csv", "time,node,cpu_c\n03/04/2025 10:00,n1,40\n")
+    site, severities = SitePaths.open(twins.plain), []
+    for _ in range(2):
+        twins.run()
+        problems = input_problems(site.lake, site.settings)
+        severities += [p.severity for p in problems if p.subject.endswith("b.csv")]
+        (twins.raw / "b.csv").unlink(missing_ok=True)
+    assert severities == ["error", "warning"]
 
 
 def test_touched_or_moved_snapshots_stay_packed(twins):

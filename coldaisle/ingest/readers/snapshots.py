@@ -69,6 +69,20 @@ def read_snapshots(files: Mapping[str, FileCopy], parsing: Parsing) -> Snapshots
     return Snapshots(rows, context, files.keys() - kept.keys())
 
 
+def snapshot_moments(
+    files: Mapping[str, FileCopy], parsing: Parsing
+) -> dict[str, set[tuple[datetime | None, str]]]:
+    """Return the times and nodes of each file's readings, for files that were read together."""
+    collector = _Collector(ParseContext(parsing))
+    collected = {name: one for name, file in files.items() if (one := collector.read(name, file))}
+    stamps = pl.Series(
+        list({s.stamp for one in collected.values() for s in one.samples}), dtype=pl.String
+    )
+    [(early, _)] = TimeParser(parsing).utc_candidates([stamps])
+    times = dict(zip(stamps, early, strict=True))
+    return {name: {(times[s.stamp], s.node) for s in c.samples} for name, c in collected.items()}
+
+
 class _Collector:
     """Collects the readings of one file after another.
 
@@ -111,14 +125,16 @@ class _Collector:
 def _independent(collected: Mapping[str, _Collected], parsing: Parsing) -> Iterator[str]:
     """Yield the files whose readings mean the same whichever files are read beside them.
 
-    That leaves out a file that repeats an earlier file's sensor at the same node and time, and a
-    file from the hour that occurs twice when the clocks go back.
+    That leaves out a file that repeats an earlier file's sensor at the same node and time, a file
+    from the hour that occurs twice when the clocks go back, and one whose day and month would be
+    swapped by other files' dates.
     """
     moments = {name: {(s.stamp, s.node) for s in one.samples} for name, one in collected.items()}
-    stamps = list({stamp for pairs in moments.values() for stamp, _ in pairs})
-    [(early, late)] = TimeParser(parsing).utc_candidates([pl.Series(stamps, dtype=pl.String)])
+    stamps = pl.Series(list({s for pairs in moments.values() for s, _ in pairs}), dtype=pl.String)
+    [(early, late)] = TimeParser(parsing).utc_candidates([stamps])
     times = dict(zip(stamps, early, strict=True))
-    ambiguous = {stamps[at] for at in (early != late).arg_true()}
+    ambiguous = set(stamps.filter(early != late))
+    ambiguous |= {s for s, alone in _with_either_date_order(stamps, parsing) if alone != times[s]}
     seen: dict[tuple[datetime | None, str], list[str]] = defaultdict(list)
 
     def sensors(name: str) -> set[tuple[str, ...]]:
@@ -132,3 +148,16 @@ def _independent(collected: Mapping[str, _Collected], parsing: Parsing) -> Itera
             for key in keys:
                 seen[key].append(name)
             yield name
+
+
+def _with_either_date_order(
+    stamps: pl.Series, parsing: Parsing
+) -> Iterator[tuple[str, datetime | None]]:
+    """Yield the stamps that allow both orders of day and month, each with its time if read alone.
+
+    Raises ReadError if such a stamp cannot be read alone.
+    """
+    orders = (parsing.model_copy(update={"date_order": order}) for order in ("dmy", "mdy"))
+    day_first, month_first = (TimeParser(p).utc_candidates([stamps])[0][0] for p in orders)
+    either = stamps.filter(day_first != month_first)
+    yield from zip(either, TimeParser(parsing).utc_candidates([either])[0][0], strict=True)
