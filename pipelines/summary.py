@@ -97,10 +97,13 @@ def _describe_energy(lake: Lake) -> str:
     metered_kwh = float(ledger["metered_kwh"].sum())
     if not metered_kwh:
         return "no power readings"
+    total = f"{metered_kwh:,.1f} kWh measured at the nodes"
+    if (stuck_kwh := float(ledger["stuck_kwh"].sum())) >= 0.5:
+        total += f" (without {stuck_kwh:,.1f} kWh from stuck sensors)"
     if (ledger["method"] == "no_accounting").all():
-        return f"{metered_kwh:,.1f} kWh measured at the nodes; the jobs' share is unknown"
+        return f"{total}; the jobs' share is unknown"
     shares = (
         f"{float(ledger[f'{use}_kwh'].sum()) / metered_kwh:.0%} {use}"
         for use in ("jobs", "idle", "unattributed")
     )
-    return f"{metered_kwh:,.1f} kWh measured at the nodes: {', '.join(shares)}"
+    return f"{total}: {', '.join(shares)}"

@@ -17,6 +17,7 @@ from coldaisle.lake.code_version import code_version
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.parquet import stat_version
 from coldaisle.lake.site import SitePaths
+from coldaisle.reports.completeness import is_complete
 from coldaisle.schedulers.export.slurm_conf import SlurmConf
 
 _RECORD = "_unchanged"
@@ -55,7 +56,8 @@ def is_unchanged(site: SitePaths) -> bool:
     record = site.lake.root / _RECORD
     if not (record.exists() and (inputs := inputs_fingerprint(site))):
         return False
-    return record.read_bytes() == _site_fingerprint(site, inputs).encode()
+    is_same = record.read_bytes() == _site_fingerprint(site, inputs).encode()
+    return is_same and is_complete(site.report.parent)
 
 
 def _site_fingerprint(site: SitePaths, inputs: str) -> str:

@@ -26,6 +26,7 @@ from coldaisle.lake.fingerprint import fingerprint, fingerprint_many_rows, finge
 from coldaisle.lake.site import SitePaths
 from coldaisle.lake.store import Lake
 
+from .completeness import is_complete, record_files
 from .links import EVENT_FOLDER
 from .vega import vega_script
 from .view import Period, View
@@ -37,14 +38,14 @@ TABLES_SHOWN = [table for table in TABLES.values() if table not in (TELEMETRY, B
 def publish_nightly(site: SitePaths, lake: Lake, *, again: bool = False) -> str:
     """Bring the nightly report up to date, and return its fingerprint.
 
-    Nothing is written if the saved report already has that fingerprint, unless `again` is true.
-    Otherwise this also saves a dated copy and deletes old ones. Copies are kept for
+    Nothing is written if the saved report is complete and has that fingerprint, unless `again` is
+    true. Otherwise this also saves a dated copy and deletes old ones. Copies are kept for
     `report.keep_days`, counted back from the newest day of data.
     """
     view, root = View(lake, site.settings), site.report.parent
     versions = [lake.version(table) for table in TABLES_SHOWN]
     stamp = fingerprint(code_version(__name__), site.settings, versions)
-    if _saved_fingerprint(site.report) == stamp and not again:
+    if _saved_fingerprint(site.report) == stamp and is_complete(root) and not again:
         return stamp
     from .lookup.data_files import write_data_files
     from .render import TWO_UP, Report, lookup_pages
@@ -57,7 +58,11 @@ def publish_nightly(site: SitePaths, lake: Lake, *, again: bool = False) -> str:
         dated = report.nightly_files(stamp, TWO_UP, previous)
         _write_files(root / "dated" / str(view.as_of), dated)
     files = lookup_pages(view) | {"coldaisle.prom": report.gauges()}
-    _write_files(root, files | report.nightly_files(stamp, "", previous))
+    files |= report.nightly_files(stamp, "", previous)
+    _write_files(root, files)
+    record_files(
+        root, [*(root / name for name in files), *root.glob("data/**/*"), *root.glob("*.js")]
+    )
     return stamp
 
 

@@ -4,6 +4,8 @@ import shutil
 
 import pytest
 
+from coldaisle.core.tables import SENSOR_THRESHOLDS
+from coldaisle.ingest.readers.sensors import long_rows
 from coldaisle.placement.model import PLACEMENT_MODEL_FILE, PlacementModel
 from tests.support import build, coldaisle, configure, edit_settings, update
 
@@ -78,7 +80,7 @@ def test_redoing_an_expired_day_finds_thresholds_that_outlive_their_files(
     configure(folder, "storage", keep_raw_days=1)
     write_log(raw, "N1", 3, "na")
     with monkeypatch.context() as earlier:
-        earlier.setattr("coldaisle.ingest.readers.sensors.ipmi._UPPER_THRESHOLDS", slice(0))
+        earlier.setattr(long_rows, "threshold_rows", lambda *_: SENSOR_THRESHOLDS.empty())
         site = update(folder)
     assert cpu_limits(site)[0] == (80, "default", 0)
     stored = {name: site.table(name) for name in ("telemetry", "node_steps", "findings")}

@@ -7,6 +7,7 @@ import pytest
 
 from coldaisle.lake.site import SitePaths
 from coldaisle.pipelines import nightly, unchanged
+from coldaisle.reports.publish import publish_nightly
 from tests.support import coldaisle, configure, init_and_run
 
 ROWS = "time,node,cpu_c\n2025-03-03T10:00,n1,44\n"
@@ -28,6 +29,17 @@ def test_a_second_run_succeeds_without_the_job_unless_days_are_to_be_redone(smal
     monkeypatch.setattr(nightly, "run_nightly", lambda *_, **__: nightly.Outcome(0, ["It ran."]))
     assert "new or changed inputs: 0" in coldaisle("run", "--site", small).out
     assert "It ran." in coldaisle("run", "--site", small, "--from", "2025-03-03", code=1).err
+
+
+def test_lost_files_of_the_report_are_written_again(small):
+    site = SitePaths.open(small)
+    files = [small / "reports" / name for name in ("coldaisle.prom", "heat.html")]
+    for file in [*files, next((small / "reports" / "data").rglob("*.js"))]:
+        saved = file.read_bytes()
+        file.write_bytes(saved[:10])
+        assert not unchanged.is_unchanged(site)
+        publish_nightly(site, site.lake)
+        assert file.read_bytes() == saved
 
 
 def rewrite_in_place(path):
@@ -57,11 +69,6 @@ def test_every_change_is_noticed(small, monkeypatch):
         unchanged.remember(site, unchanged.inputs_fingerprint(site))
         assert unchanged.is_unchanged(site)
 
-    for name, change in CHANGES.items():
-        remember()
-        change(small)
-        assert not unchanged.is_unchanged(SitePaths.open(small)), name
-
     class Later(datetime):
         @classmethod
         def now(cls, tz=None):
@@ -70,6 +77,11 @@ def test_every_change_is_noticed(small, monkeypatch):
     remember()
     monkeypatch.setattr(unchanged, "datetime", Later)
     assert not unchanged.is_unchanged(SitePaths.open(small))
+
+    for name, change in CHANGES.items():
+        remember()
+        change(small)
+        assert not unchanged.is_unchanged(SitePaths.open(small)), name
 
 
 def test_a_site_with_a_live_source_always_runs(tmp_path):
