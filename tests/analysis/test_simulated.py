@@ -41,6 +41,7 @@ def test_planted_faults_are_found_explained_and_dated(seed, tmp_path):
     assert (errors.dt.total_days().abs() <= 1).mean() >= 0.9
 
 
+@pytest.mark.slow
 def test_a_healthy_fleet_has_no_hotspots_and_its_cooling_failure_is_one_event(tmp_path):
     site, _ = site_and_truth(tmp_path, seed=5, nodes=160, days=7, fault_share=0)
     assert site.table("hotspot_episodes").is_empty()

@@ -89,6 +89,7 @@ def test_a_job_gets_the_throttling_of_its_own_run_and_an_idle_gpu_loses_nothing(
     ]
 
 
+@pytest.mark.slow
 def test_simulated_throttling_is_found_on_the_right_nodes(tmp_path):
     simulate(tmp_path, seed=3, nodes=40, days=3, fault_share=0.2, throttle_c=70)
     site = build(tmp_path / "site", tmp_path / "raw", timezone=TIMEZONE)

@@ -139,6 +139,7 @@ def test_the_lake_is_plain_parquet(site):
     )
 
 
+@pytest.mark.slow
 def test_paths_may_contain_quotes_spaces_and_brackets(tmp_path):
     (tmp_path / "a[1].csv").write_text(TELEMETRY)
     assert (

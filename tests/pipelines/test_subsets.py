@@ -36,6 +36,7 @@ def test_a_site_without_inputs_has_only_findings_and_a_report(tmp_path):
         ("nodes.csv", "node_placement", "placement"),
     ],
 )
+@pytest.mark.slow
 def test_each_input_works_alone(simulation, tmp_path, name, filled, empty):
     site = build(tmp_path, simulation / "raw" / name, timezone=TIMEZONE, report=True)
     assert len(site.table(filled))

@@ -55,6 +55,7 @@ def test_the_options_give_the_savings_of_the_report(site):
     assert len(kept) >= 30
 
 
+@pytest.mark.slow
 def test_the_command_matches_the_nightly_rows_and_applies_cluster_changes(site):
     nightly = open_site(site).table("whatif").filter(policy="first_fit").row(0, named=True)
     recorded, first_fit, changed = whatif(

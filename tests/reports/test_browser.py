@@ -147,6 +147,7 @@ def test_the_plots_of_the_control_and_tradeoff_commands_are_drawn(
         assert count_drawn_charts(offline_page) == charts
 
 
+@pytest.mark.slow
 def test_a_long_list_starts_on_the_first_screen_and_opens_in_full(offline_page, site, tmp_path):
     copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
     lake, day = SitePaths.open(copy).lake, open_site(site).table("node_status")["as_of"][0]

@@ -53,6 +53,7 @@ def read_traces():
 
 
 @pytest.mark.parametrize("source", [[], ["--pattern", r"step of ([\d.]+)"]], ids=["pipe", "output"])
+@pytest.mark.slow
 def test_the_cap_follows_a_real_programs_heartbeats_and_is_restored(sysfs, source, capfd):
     second = sysfs / ZONE.replace(":0", ":1")
     second.mkdir()
