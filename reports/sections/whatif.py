@@ -41,9 +41,7 @@ def whatif(view: View) -> Section | None:
         )
     )
     colours = {"installed": charts.BLUE, "coldaisle": charts.ORANGE}
-    spec = charts.intervals(
-        "% change from the same queue without steering", colours, 24 * len(percent_changes)
-    )
+    spec = charts.intervals("% change from no steering", colours, 24 * len(percent_changes))
     return rows.filter(policy="installed").row(0, named=True) | {
         "upper_bound": rows.filter(policy="coldaisle")["summary"].item(),
         "chart": charts.chart_with_data(spec, rows=percent_changes)

@@ -31,6 +31,13 @@ def test_a_healthy_fleet_gives_an_empty_list():
     ]
 
 
+def test_a_repaired_node_is_normal_but_its_hours_at_the_limit_are_not_denied():
+    found = analyse(days=8, heat=25 * BUSY * N05 * (DAY <= 3))
+    [(status, summary)] = found.node_status.filter(node="n05")["status", "summary"].rows()
+    assert status == "normal"
+    assert summary.startswith("Nothing stands out against its peers or its own past. It reached a")
+
+
 def test_nodes_over_a_limit_are_listed_worst_first_though_none_differs_from_its_peers():
     steps = readings()
     found = analyse(steps, settings={"limits": {"cpu_c": 65}})

@@ -85,7 +85,10 @@ def node_evidence(inputs: Inputs) -> pl.DataFrame:
     for name, found in problems.items():
         rows = rows.join(found.select("node", pl.struct(pl.all()).alias(name)), "node", "left")
     has_temperature = pl.any_horizontal(pl.col("^.*_max_c$", "^exhaust_c$").is_not_null()).any()
-    latest = recent.group_by("node").agg(pl.col("inlet_c").last(), judged=has_temperature)
+    hours_over = pl.max_horizontal(f"{part}_over_h" for part in SENSORS_WITH_LIMITS)
+    latest = recent.group_by("node").agg(
+        pl.col("inlet_c").last(), judged=has_temperature, hours_over=hours_over.sum()
+    )
     has_peers = (pl.col("evidence_h") > 0) | pl.col("inlet_excess_c").is_not_null()
     thermal = inputs.node_thermal.select(
         "node", "peers", "position", "own_past_days", has_peers=has_peers

@@ -11,11 +11,16 @@ from coldaisle.core.tables import LIMIT_SOURCES, NODE_STATUS, SENSORS_WITH_LIMIT
 
 from ..thermal.causes import STOPPED_FAN_RATIO
 from ..thermal.correction import socket_name
-from .evidence import WORSENED_FOR
+from .evidence import MIN_OVER_LIMIT_H, WORSENED_FOR
 from .wording import hours, shift_sentence, signal_name
 
 # A row of `node_evidence`.
 Node = dict[str, Any]
+# Why a node is normal although it spent an hour or more at a limit.
+_EXCUSED_HOURS = (
+    "It reached a limit in the look-back, but hours do not count before its temperature fell, on a"
+    " day with a sudden rise in the room, or while it was off."
+)
 
 # Harm is counted in hours just over a limit. A node that has just become 12 °C worse ranks with one
 # that has been over a limit for two days. That harm fades while the node stays `worsened`.
@@ -109,17 +114,26 @@ def node_status(evidence: pl.DataFrame, statuses: list[Status], as_of: date) -> 
         .otherwise(pl.lit("unjudged"))
     )
     yardsticks = pl.concat_str(
-        pl.when("judged").then(pl.lit("its limits")),
+        pl.when(pl.col("hours_over") == 0).then(pl.lit("its limits")),
         pl.when("has_peers").then(pl.lit("its peers")),
         pl.when(pl.col("own_past_days") > 1).then(pl.lit("its own past")),
         separator=" or ",
         ignore_nulls=True,
     )
+    excuse = (
+        pl.when(pl.col("hours_over") >= MIN_OVER_LIMIT_H)
+        .then(pl.lit(_EXCUSED_HOURS))
+        .when(pl.col("hours_over") > 0)
+        .then(pl.lit("It reached a limit in the look-back, but for under an hour."))
+    )
+    all_clear = pl.when(yardsticks != "").then(
+        pl.format("Nothing stands out against {}.", yardsticks)
+    )
     summary = (
         pl.when("retired")
         .then(pl.lit("The inventory says that it is out of service."))
         .when("judged")
-        .then(pl.format("Nothing stands out against {}.", yardsticks))
+        .then(pl.concat_str(all_clear, excuse, separator=" ", ignore_nulls=True))
         .otherwise(pl.lit("It has no temperature readings in the look-back."))
     )
     others = evidence.join(problems, "node", "anti").select(
