@@ -7,6 +7,7 @@ from coldaisle.synthetic import TIMEZONE
 from tests.support import build
 
 
+@pytest.mark.slow
 def test_slices_give_the_same_telemetry_and_steps(simulation, tmp_path, monkeypatch):
     (logs := tmp_path / "logs").mkdir()
     for file in sorted((simulation / "raw" / "telemetry").iterdir())[:2]:

@@ -39,6 +39,7 @@ def cpu_limits(site):
     ).rows()
 
 
+@pytest.mark.slow
 def test_limits_follow_the_bmc_and_then_the_settings(raw, tmp_path):
     site = build(folder := tmp_path / "site", raw, report=True)
     assert cpu_limits(site) == [(70, "bmc", 5 * 72), (80, "default", 0)]

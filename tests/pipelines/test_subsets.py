@@ -50,6 +50,7 @@ def test_each_input_works_alone(simulation, tmp_path, name, filled, empty):
         (["CPU 2 Temp (°C)", "CPU Utilization (%)"], "load_heat_c"),
     ],
 )
+@pytest.mark.slow
 def test_heat_is_judged_from_whichever_sensors_there_are(simulation, tmp_path, columns, signal):
     path = write_telemetry(simulation, tmp_path / "t.csv", columns)
     site = build(

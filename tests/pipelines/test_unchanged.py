@@ -10,6 +10,8 @@ from coldaisle.pipelines import nightly, unchanged
 from coldaisle.reports.publish import publish_nightly
 from tests.support import coldaisle, configure, init_and_run
 
+pytestmark = pytest.mark.slow
+
 ROWS = "time,node,cpu_c\n2025-03-03T10:00,n1,44\n"
 
 

@@ -17,6 +17,7 @@ def whatif(site, *options):
     return json.loads(printed)
 
 
+@pytest.mark.slow
 def test_a_healthy_cluster_has_no_gain(tmp_path):
     simulate(tmp_path, seed=12, nodes=60, days=4, fault_share=0, every_min=15)
     (tmp_path / "raw" / "sweeps.csv").unlink()

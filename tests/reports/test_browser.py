@@ -17,6 +17,8 @@ from coldaisle.reports.templating import NIGHTLY_PAGES
 from tests.reports.hostile import HOSTILE_NODE, MARKUP, build_hostile_site
 from tests.support import coldaisle, rows_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def reports(simulation, site, tmp_path_factory):
@@ -147,7 +149,6 @@ def test_the_plots_of_the_control_and_tradeoff_commands_are_drawn(
         assert count_drawn_charts(offline_page) == charts
 
 
-@pytest.mark.slow
 def test_a_long_list_starts_on_the_first_screen_and_opens_in_full(offline_page, site, tmp_path):
     copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
     lake, day = SitePaths.open(copy).lake, open_site(site).table("node_status")["as_of"][0]

@@ -140,6 +140,7 @@ def assert_rows_or_a_message(content):
 @pytest.mark.parametrize("name", SAMPLES)
 @settings(max_examples=settings().max_examples // 3)
 @given(changes=edits(AWKWARD_TEXT.map(str.encode) | st.sampled_from([b"\n", b"\r", b"\xff"])))
+@pytest.mark.slow
 def test_no_edit_crashes_a_parser(name, changes):
     assert_rows_or_a_message(apply_edits(SAMPLES[name].encode(), changes))
 
