@@ -1,6 +1,7 @@
 """A test that a large day gives the same tables whether it is processed whole or in slices."""
 
 import polars as pl
+import pytest
 from polars.testing import assert_frame_equal
 
 from coldaisle.synthetic import TIMEZONE
