@@ -13,7 +13,7 @@ from datetime import UTC, date, datetime
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 from coldaisle.core.errors import SourceError
 from coldaisle.core.settings import Settings, Source
@@ -21,9 +21,9 @@ from coldaisle.core.tables import INVENTORY, JOBS, SWEEPS
 from coldaisle.lake.fingerprint import fingerprint
 from coldaisle.lake.store import Lake
 
-from .discovery import Stat, base_folder, source_stats
 from .expiry import ClosedDays
 from .file_versions import Versions, add_version, settle
+from .listing import list_sources
 from .live import pages
 from .live.slurm import private_data_warning
 from .lost_parts import recover_lost_parts
@@ -54,14 +54,6 @@ _OPEN_PAGE = (0,)  # The page may still gain records.
 
 # `run --from` reads every file of these tables again, because their parts are not split by day.
 _UNDATED = {JOBS.name, INVENTORY.name, SWEEPS.name}
-
-
-class _Listing(NamedTuple):
-    """The files that a source has now, by their paths inside `folder`."""
-
-    source: Source
-    folder: str
-    files: dict[str, Stat]
 
 
 @dataclass(frozen=True)
@@ -151,7 +143,7 @@ def ingest(
             last_saved = time.monotonic()
 
     earlier = _EarlierReads.of(lake, versions, settings, closed, redo)
-    listings, manifest.problems = _list_sources(earlier, site, skip)
+    listings, manifest.problems = list_sources(settings, earlier.current.values(), site, skip)
     count = 0
     for source, folder, stats in listings:
         packs = SourcePacks(Packer.of(lake, settings, source, folder), stats, versions, closed)
@@ -220,7 +212,10 @@ def _settle_in_current_zones(
     closed: ClosedDays,
     known: set[tuple[str, str]],
 ) -> None:
-    """Move the rows that were not read again to their source's present zone, and then settle."""
+    """Move the rows that were not read again to their source's present zone, and then settle.
+
+    Snapshots that were moved are recognised in between, when old and new rows share a zone.
+    """
     sources = {source.name: source for source in settings.sources}
     zones = {name: settings.parsing(source).timezone for name, source in sources.items()}
     for (name, _), entries in versions.items():
@@ -266,40 +261,6 @@ def _mark_gone_files(versions: Versions, files: list[Input], settings: Settings)
         for entry in entries
         if not entry.current or entry.stat != stats.get(key)
     )
-
-
-def _list_sources(
-    earlier: _EarlierReads, site: Path, skip: frozenset[Path]
-) -> tuple[list[_Listing], list[Problem]]:
-    """List the files of every source that has a `path`. One that cannot be listed has a problem.
-
-    A file that several sources name belongs to the first of them.
-    """
-    listings, problems, claimed = [], [], set[str]()
-    for source in (source for source in earlier.settings.sources if source.path):
-        try:
-            stats = source_stats(source, site, skip)
-        except OSError as error:
-            # A missing file that was read before counts as rotated away, and is only a warning.
-            # Anything else, such as a missing folder, is an error.
-            rotated = any(
-                entry.location == str(error.filename) for entry in earlier.current.values()
-            )
-            fix = f"Check `path` of the source {source.name!r} in coldaisle.toml."
-            problem = Problem.source_down(str(error.filename), f"{error.strerror}. {fix}")
-            problems.append(
-                problem.model_copy(update={"severity": "warning"}) if rotated else problem
-            )
-            continue
-        folder = str(base_folder(source, site))
-        files = {
-            _storable_path(path.removeprefix(folder).lstrip("/")): stat
-            for path, stat in stats.items()
-            if path not in claimed
-        }
-        claimed.update(stats)
-        listings.append(_Listing(source, _storable_path(folder), files))
-    return listings, problems
 
 
 def _pull_pages(
@@ -353,12 +314,3 @@ def _pull_pages(
         same = item.previous is not None and item.previous.content == content
         yield parse_input(lake, by_content, item, paths, content, grew=same)
     shutil.rmtree(folder, ignore_errors=True)
-
-
-def _storable_path(path: str) -> str:
-    """Return the path with `?` for each byte that is not valid UTF-8.
-
-    The manifest cannot store such bytes. The changed path is later reported as a file that was not
-    found.
-    """
-    return path.encode(errors="replace").decode()

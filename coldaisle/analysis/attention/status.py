@@ -1,48 +1,24 @@
-"""Decide each node's one status, and say why in sentences that can be checked against the data."""
+"""Decide each node's one status, by combining its problems."""
 
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from datetime import date, datetime
-from typing import Any
 
 import polars as pl
 
-from coldaisle.core.tables import LIMIT_SOURCES, NODE_STATUS, SENSORS_WITH_LIMITS
+from coldaisle.core.tables import NODE_STATUS
 
-from ..thermal.causes import STOPPED_FAN_RATIO
-from ..thermal.correction import socket_name
 from .evidence import MIN_OVER_LIMIT_H, WORSENED_FOR
-from .wording import hours, shift_sentence, signal_name
+from .problems import RULES, Node, Problem, hotspot_cause, hotspot_problem
 
-# A row of `node_evidence`.
-Node = dict[str, Any]
 # Why a node is normal although it spent an hour or more at a limit.
 _EXCUSED_HOURS = (
     "It reached a limit in the look-back, but hours do not count before its temperature fell, on a"
     " day with a sudden rise in the room, or while it was off."
 )
 
-# Harm is counted in hours just over a limit. A node that has just become 12 °C worse ranks with one
-# that has been over a limit for two days. That harm fades while the node stays `worsened`.
-_HARM_PER_DEGREE_WORSE = 4
-# Throttling is harm that users already feel. It outranks a node that has just become 12 °C worse.
-_THROTTLING_HARM = 50
-# Each throttled hour adds this much, and one more point for each percent of the clock that it cost.
-_HARM_PER_THROTTLED_HOUR = 10
-# A drift is as bad as the rise that it will add in this many days.
-_DRIFT_DAYS_AHEAD = 28
-# A hotspot that stays under its limits does little harm, so its excess counts for little.
-_HARM_PER_DEGREE_OF_EXCESS = 0.25
-# A stopped fan leaves a node with no reserve of cooling. A slow one counts for its lost share.
-_FAN_HARM = 16
-# A node that cannot be seen may be overheating, or not doing any work.
-_ABSENT_HARM = 6
-# A stuck sensor hides only part of a node.
-_STUCK_HARM = 2
 # A repair that awaits evidence leaves nothing to do for now, so its ticket moves down.
 _AWAITING_HARM_SHARE = 0.25
 
-_SENSOR_NAMES = {"cpu_c": "CPU", "exhaust_c": "exhaust", "power_w": "power", "inlet_c": "inlet"}
 _REPAIR_SENTENCES = {
     "too_early": "A repair was noted on {}, and it awaits evidence.",
     "no_change": "The repair noted on {} made no clear difference.",
@@ -50,24 +26,6 @@ _REPAIR_SENTENCES = {
     "worked": "The repair noted on {} worked.",
     "worse": "It has run hotter since the repair noted on {}.",
 }
-
-
-@dataclass(frozen=True)
-class Problem:
-    """One thing that is wrong with a node.
-
-    Nodes share a ticket if their status, `title` and `shared` are equal. With `by_racks`, their
-    racks must also stand next to each other.
-    """
-
-    status: str
-    title: str
-    since: date
-    sentence: str
-    action: str
-    harm: float
-    shared: Hashable = None
-    by_racks: bool = False
 
 
 @dataclass(frozen=True)
@@ -97,7 +55,7 @@ def node_status(evidence: pl.DataFrame, statuses: list[Status], as_of: date) -> 
                 "since": found.problem.since,
                 "summary": found.problem.sentence,
                 "action": found.problem.action,
-                "cause": _cause(found.node),
+                "cause": hotspot_cause(found.node),
                 "harm": found.problem.harm,
                 "awaits_evidence": found.awaits_evidence,
                 "acknowledged_until": found.acknowledged_until,
@@ -144,12 +102,14 @@ def node_status(evidence: pl.DataFrame, statuses: list[Status], as_of: date) -> 
 
 def _status(node: Node, as_of: date) -> Status:
     """Combine a node's problems. The first decides the status, and their harms add up."""
-    problems = [problem for rule in _RULES if (problem := rule(node, as_of))]
+    problems = [problem for rule in RULES if (problem := rule(node, as_of))]
     main, sentences = problems[0], [problem.sentence for problem in problems]
     # A hotspot's diagnosis says best what to do, whichever problem brought the node to the list.
     # Inlets over their limit stay together by racks, however far each one's warm air extends.
-    diagnosed = _hotspot(node, as_of)
-    same_warm_air = main.status == "over_limit" and main.by_racks and _cause(node) == "warm_inlet"
+    diagnosed = hotspot_problem(node, as_of)
+    same_warm_air = (
+        main.status == "over_limit" and main.by_racks and hotspot_cause(node) == "warm_inlet"
+    )
     if diagnosed and diagnosed != main and not same_warm_air:
         main = replace(
             main,
@@ -186,212 +146,3 @@ def _acknowledged_until(node: Node) -> datetime | None:
         until: datetime = node["acknowledged_until"]
         return until
     return None
-
-
-def _absent(node: Node, as_of: date) -> Problem | None:
-    if not (absence := node["absence"]):
-        return None
-    if absence["state"] == "silent":
-        last = absence["last_reading_at"]
-        sentence = f"It has sent no temperature or power reading since {last:%F %H:%M} UTC"
-        if stuck := node["stuck"]:
-            sensors = " and ".join(_SENSOR_NAMES[column] for column in stuck["value"])
-            sentence += f", apart from {sensors} readings that never change, as from a frozen BMC"
-        return Problem(
-            "silent",
-            "No readings",
-            last.date(),
-            f"{sentence}.",
-            "Check whether the node is up, and whether its collector reaches its BMC. If it was"
-            " retired, set `in_service_until` in the inventory.",
-            _ABSENT_HARM,
-        )
-    sentence = f"It has reported no power, or almost none, since {absence['since']}."
-    if node["inlet_c"] is not None:
-        sentence += (
-            f" Its inlet sensor read {node['inlet_c']:.0f} °C on the last day, which says little"
-            " if the fans stand still."
-        )
-    action = "Check whether the node is meant to be off. If it is running, reset its BMC."
-    return Problem("off", "Probably switched off", absence["since"], sentence, action, _ABSENT_HARM)
-
-
-def _throttling(node: Node, as_of: date) -> Problem | None:
-    if not (found := node["throttling"]) or (node["absence"] or {}).get("state") == "off":
-        return None
-    parts = [part for part in ("cpu", "gpu") if found[f"{part}_throttled_h"]]
-    sentences, harm = [], float(_THROTTLING_HARM)
-    for part in parts:
-        time, lost = found[f"{part}_throttled_h"], found[f"{part}_clock_lost_pct"]
-        harm += time * (_HARM_PER_THROTTLED_HOUR + (lost or 0))
-        # A CPU's counter says only that it throttled at some time between two readings.
-        length = f"at times during {hours(time)}" if part == "cpu" else f"for {hours(time)}"
-        days = f"from {found['since']} to {found['last_day']}"
-        if found["since"] == found["last_day"]:
-            days = f"on {found['since']}"
-        sentences.append(f"Heat throttled a {part.upper()} {length}, {days}.")
-        if lost is not None:
-            sentences.append(
-                f"Its clock was then {lost:.0f}% below that of unthrottled chips at the same load."
-            )
-    title = f"{' and '.join(part.upper() for part in parts)} throttled by heat"
-    action = "Check the fans, the air's path and the heat sinks. Until then, run only light jobs."
-    return Problem("throttling", title, found["since"], " ".join(sentences), action, harm)
-
-
-def _worsened(node: Node, as_of: date) -> Problem | None:
-    if not (shift := node["shift"]) or node["absence"]:
-        return None
-    name, sentence = signal_name(shift["signal"]), shift_sentence(shift)
-    if shift["shape"] == "jump":
-        freshness = 1 - (as_of - shift["day"]) / WORSENED_FOR
-        title, degrees = f"{name} jumped", (shift["after_c"] - shift["before_c"]) * freshness
-    else:
-        title, degrees = f"{name} is rising", shift["c_per_day"] * _DRIFT_DAYS_AHEAD
-        sentence += _projection(shift, as_of)
-    if shift["scope"] == "fleet":
-        title += f" on all {node['peers']} nodes"
-        action = (
-            "Look for something that these nodes share: clogged filters, warmer air or coolant, or"
-            " a change of firmware or fan settings."
-        )
-    elif shift["signal"] == "inlet":
-        action = (
-            "Look for what changed near the nodes: a blanking panel, a floor tile, a new device."
-        )
-    else:
-        action = "Check the fans, look for dust or blocked air, and then check the heat sinks."
-    return Problem(
-        "worsened",
-        title[0].upper() + title[1:],
-        shift["day"],
-        sentence,
-        action,
-        _HARM_PER_DEGREE_WORSE * degrees,
-        by_racks=shift["signal"] == "inlet",
-    )
-
-
-def _projection(drift: dict[str, Any], as_of: date) -> str:
-    """Say when a drift will bring the node's daily high to its limit."""
-    if drift["limit_day"] is None:
-        return ""
-    if drift["limit_day"] <= as_of:
-        return " Its daily high is already at the limit."
-    latest = drift["limit_day_latest"] or "over ten years from now"
-    sentence = (
-        f" If that goes on, its daily high reaches the limit on about {drift['limit_day']}"
-        f" (between {drift['limit_day_earliest']} and {latest})."
-    )
-    if drift["signal"] == "inlet":
-        sentence += " A drift of the inlet often follows the season, and then stops by itself."
-    return sentence
-
-
-def _over_limit(node: Node, as_of: date) -> Problem | None:
-    if not (over := node["over"]) or (node["absence"] or {}).get("state") == "off":
-        return None
-    part = SENSORS_WITH_LIMITS[over["part"]]
-    which = f"{socket_name(over['socket'])} " if over["part"] == "cpu" and over["socket"] else ""
-    # One reading a day cannot say for how many hours the limit was passed.
-    time = (
-        f"in {over['days']} of its daily readings"
-        if over["daily"]
-        else f"for {hours(over['hours'])}"
-    )
-    sentence = (
-        f"Its {part} was at or above {over['limit_c']:g} °C {time} from {over['first_day']} to"
-        f" {over['last_day']}, and {which}reached {over['max_c']:.0f} °C. That limit comes from"
-        f" {LIMIT_SOURCES[over['source']]}."
-    )
-    problem = Problem(
-        "over_limit",
-        f"Over the {part} limit",
-        over["since"] or over["first_day"],
-        sentence,
-        f"Check that the {part} limit suits this hardware, and set it under [limits] if not. If it"
-        " does, speed up the fans, or give these nodes lighter jobs.",
-        over["harm"],
-    )
-    if over["part"] == "inlet":
-        action = (
-            "Check the supply of cold air to these racks, and stop exhaust air from reaching their"
-            " fronts, over the top or through gaps. Where only one node of a rack is warm, look for"
-            " a missing blanking panel beside it, and check its inlet sensor."
-        )
-        return replace(problem, action=action, by_racks=True)
-    if node["pattern"] in (None, "ordinary") or node["hotspot"]:
-        return problem
-    action = f"{problem.action} Start with the parts that run warmer than on similar nodes."
-    return replace(problem, title=f"{problem.title} {_signature(node)}", action=action)
-
-
-def _signature(node: Node) -> str:
-    return f"(typically, against similar nodes: {node['pattern']})"
-
-
-def _hotspot(node: Node, as_of: date) -> Problem | None:
-    if not (hotspot := node["hotspot"]):
-        return None
-    shared, title = hotspot["action"], hotspot["label"]
-    if hotspot["cause"] == "chassis_position":
-        shared = node["peers"]
-    elif hotspot["extent"] == "one_socket":
-        title = title.replace("one socket", socket_name(hotspot["socket"]))
-    elif hotspot["cause"] == "unknown" and node["pattern"] not in (None, "ordinary"):
-        title += f" {_signature(node)}"
-    return Problem(
-        "hotspot",
-        title,
-        hotspot["since"],
-        hotspot["evidence"],
-        hotspot["action"],
-        _HARM_PER_DEGREE_OF_EXCESS * hotspot["excess_c"],
-        shared,
-        by_racks=hotspot["extent"] in ("rack", "rack_top", "neighbours"),
-    )
-
-
-def _slow_fan(node: Node, as_of: date) -> Problem | None:
-    diagnosed = _cause(node) == "weak_fan"
-    if not (fan := node["fan"]) or diagnosed or node["absence"]:
-        return None
-    if fan["value"] < STOPPED_FAN_RATIO:
-        title, sentence = "Stopped fan", "At least one of its fans reads zero."
-    else:
-        title = "Slow fan"
-        sentence = f"Its slowest fan turns at {fan['value']:.0%} of the speed on similar nodes."
-    action = 'Check the fan. If none is fitted there, map the sensor to "ignore" under [sensors].'
-    return Problem(
-        "slow_fan", title, fan["since"], sentence, action, _FAN_HARM * (1 - fan["value"])
-    )
-
-
-def _stuck(node: Node, as_of: date) -> Problem | None:
-    if not (stuck := node["stuck"]) or node["absence"]:
-        return None
-    sensors = " and ".join(_SENSOR_NAMES[column] for column in stuck["value"])
-    return Problem(
-        "stuck",
-        f"Unchanging {sensors} reading",
-        stuck["since"],
-        f"Its {sensors} reading did not change during its last day, so the sensor may be stuck.",
-        "Compare the reading with another source. If it is wrong, reset the node's BMC.",
-        _STUCK_HARM,
-    )
-
-
-def _cause(node: Node) -> str | None:
-    return node["hotspot"]["cause"] if node["hotspot"] else None
-
-
-# In the order of `STATUSES`.
-_RULES: tuple[Callable[[Node, date], Problem | None], ...] = (
-    _absent,
-    _throttling,
-    _worsened,
-    _over_limit,
-    _hotspot,
-    _slow_fan,
-    _stuck,
-)

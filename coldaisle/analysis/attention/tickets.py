@@ -11,7 +11,8 @@ from coldaisle.core.days import days_between
 from coldaisle.core.tables import ATTENTION
 
 from .evidence import Inputs
-from .status import Node, Status
+from .problems import Node
+from .status import Status
 from .wording import count, listed, natural_order, room_event_sentence
 
 # The kind of ticket for each status that is not itself a kind.

@@ -75,12 +75,9 @@ def snapshot_moments(
     """Return the times and nodes of each file's readings, for files that were read together."""
     collector = _Collector(ParseContext(parsing))
     collected = {name: one for name, file in files.items() if (one := collector.read(name, file))}
-    stamps = pl.Series(
-        list({s.stamp for one in collected.values() for s in one.samples}), dtype=pl.String
-    )
-    [(early, _)] = TimeParser(parsing).utc_candidates([stamps])
-    times = dict(zip(stamps, early, strict=True))
-    return {name: {(times[s.stamp], s.node) for s in c.samples} for name, c in collected.items()}
+    moments, stamps = _stamps_and_nodes(collected)
+    times = dict(zip(stamps, _earliest_times(stamps, parsing), strict=True))
+    return {name: {(times[s], node) for s, node in pairs} for name, pairs in moments.items()}
 
 
 class _Collector:
@@ -129,8 +126,7 @@ def _independent(collected: Mapping[str, _Collected], parsing: Parsing) -> Itera
     from the hour that occurs twice when the clocks go back, and one whose day and month would be
     swapped by other files' dates.
     """
-    moments = {name: {(s.stamp, s.node) for s in one.samples} for name, one in collected.items()}
-    stamps = pl.Series(list({s for pairs in moments.values() for s, _ in pairs}), dtype=pl.String)
+    moments, stamps = _stamps_and_nodes(collected)
     [(early, late)] = TimeParser(parsing).utc_candidates([stamps])
     times = dict(zip(stamps, early, strict=True))
     ambiguous = set(stamps.filter(early != late))
@@ -158,6 +154,21 @@ def _with_either_date_order(
     Raises ReadError if such a stamp cannot be read alone.
     """
     orders = (parsing.model_copy(update={"date_order": order}) for order in ("dmy", "mdy"))
-    day_first, month_first = (TimeParser(p).utc_candidates([stamps])[0][0] for p in orders)
+    day_first, month_first = (_earliest_times(stamps, order) for order in orders)
     either = stamps.filter(day_first != month_first)
-    yield from zip(either, TimeParser(parsing).utc_candidates([either])[0][0], strict=True)
+    yield from zip(either, _earliest_times(either, parsing), strict=True)
+
+
+def _stamps_and_nodes(
+    collected: Mapping[str, _Collected],
+) -> tuple[dict[str, set[tuple[str, str]]], pl.Series]:
+    """Return each file's pairs of a time stamp and a node, and the distinct stamps of all files."""
+    moments = {name: {(s.stamp, s.node) for s in one.samples} for name, one in collected.items()}
+    stamps = {stamp for pairs in moments.values() for stamp, _ in pairs}
+    return moments, pl.Series(list(stamps), dtype=pl.String)
+
+
+def _earliest_times(stamps: pl.Series, parsing: Parsing) -> pl.Series:
+    """Return each stamp's time in UTC, and the earlier one if its hour occurs twice."""
+    [(early, _)] = TimeParser(parsing).utc_candidates([stamps])
+    return early
