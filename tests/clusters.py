@@ -84,7 +84,9 @@ def build_recent_site(
     `options` are passed to `coldaisle init`.
     """
     (raw := folder / "raw").mkdir(parents=True)
-    end = (datetime.now(UTC) - timedelta(minutes=5)).replace(microsecond=0, second=0, minute=0)
+    # The readings reach the last quarter of an hour. `watch` would alert on a gap of four steps.
+    lately = datetime.now(UTC) - timedelta(minutes=5)
+    end = lately.replace(minute=lately.minute // 15 * 15, second=0, microsecond=0)
     times = pl.datetime_range(end - timedelta(days=3), end, "15m", eager=True).alias("time")
     cores = [{"a": 4, "b": 8, "c": 16}[kind] for kind in types]
     names = [f"n{n + 1}" for n in range(len(types))]
@@ -92,7 +94,7 @@ def build_recent_site(
     nodes.write_csv(raw / "nodes.csv")
     power = pl.Series(np.random.default_rng(0).uniform(100, 300, len(times) * len(nodes)).round())
     # The jobs ran yesterday, which the nightly replay covers at any time of day.
-    starts = [end.replace(hour=12 - n) - timedelta(days=1) for n in range(len(users))]
+    starts = [end.replace(hour=12 - n, minute=0) - timedelta(days=1) for n in range(len(users))]
     for start, use in zip(starts, users.values(), strict=True):
         during = times.is_between(start, start + timedelta(hours=1), "left")
         power.scatter(during.arg_true(), 100 + 200 * use)
