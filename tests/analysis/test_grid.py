@@ -62,3 +62,10 @@ def test_power_samples_are_preferred_to_an_unreliable_meter(meter):
         steps_from_samples(range(0, 1500, 300), power_w=100.0, energy_kwh=meter)["energy_j"].sum()
         == 150_000
     )
+
+
+@pytest.mark.parametrize("step_s", [300, 3600, 86_400])
+def test_two_samples_alone_do_not_make_the_gap_between_them_usual(step_s):
+    times = [datetime(2025, 3, 3, tzinfo=UTC) + timedelta(seconds=n * step_s) for n in (-1, 0, 1)]
+    samples = rows_of(TELEMETRY, time=times, node="n1", power_w=[100.0, None, 100.0], inlet_c=20.0)
+    assert node_steps(samples, DAY, step_s)["covered_s"][0] == 0

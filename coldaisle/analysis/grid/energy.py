@@ -88,9 +88,13 @@ def _meter_spans(cells: pl.DataFrame, step_ms: int) -> pl.DataFrame:
 
 
 def _with_spacing(cells: pl.DataFrame, step_ms: int) -> pl.DataFrame:
-    """Add `next`, the `start` of the node's next cell, and `spacing`, the usual time until then."""
+    """Add `next`, the `start` of the node's next cell, and `spacing`, the usual time until then.
+
+    A node with a single interval gets one step, because that interval may itself be missing data.
+    """
     host, start = pl.col("host"), pl.col("start")
-    usual = (pl.col("next") - start).quantile(0.5, "lower").over("host")
+    intervals = pl.col("next") - start
+    usual = pl.when(intervals.count() > 1).then(intervals.quantile(0.5, "lower")).over("host")
     return cells.with_columns(
         next=pl.when(host == host.shift(-1)).then(start.shift(-1))
     ).with_columns(spacing=usual.fill_null(0).clip(step_ms, _MAX_SPACING_STEPS * step_ms))
