@@ -113,14 +113,15 @@ def resolve_time_zone(name: str | None) -> str:
         raise UsageError(f"--timezone: {error}.") from None
 
 
-def parse_positive_numbers(option: str, text: str) -> list[float]:
+def parse_positive_numbers(option: str, text: str, *, or_zero: bool = False) -> list[float]:
     """Parse a comma-separated list of numbers above 0, each rounded to 7 significant digits."""
-    message = f"{option}: {text!r} is not a list of numbers above 0, such as 80,120."
+    allowed = "of 0 or more" if or_zero else "above 0"
+    message = f"{option}: {text!r} is not a list of numbers {allowed}, such as 80,120."
     try:
         values = [float(f"{float(part):.7g}") for part in text.split(",") if part.strip()]
     except ValueError:
         raise UsageError(message) from None
-    if not all(0 < value < math.inf for value in values):
+    if not all(0 <= value < math.inf for value in values) or (0 in values and not or_zero):
         raise UsageError(message)
     return values
 

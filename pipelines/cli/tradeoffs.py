@@ -300,7 +300,7 @@ def utility(
         )
     matrices = _load_matrices(etc, apc, decimal, site, affinity)
     _require_power(matrices)  # This raises if there is no power matrix.
-    idle = parse_positive_numbers("--idle-w", idle_w)
+    idle = parse_positive_numbers("--idle-w", idle_w, or_zero=True)
     if not idle:
         idle = [0] if etc else _site_idle_w(matrices, site)
     if len(idle) not in (1, len(matrices.machines)):

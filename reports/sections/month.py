@@ -35,7 +35,7 @@ _HEADLINES = {
     "wasted_kwh": ("Energy wasted by idle hardware and failed jobs, kWh", ",.0f"),
     "wasted_cost": ("Cost of that waste", ",.0f"),
     "timed_out_kwh": ("Energy of time-outs, which checkpoints may have saved, kWh", ",.0f"),
-    "hotspots_opened": ("Hotspots that began", ",.0f"),
+    "hotspots_opened": ("Hotspots that began, or were there when the data began", ",.0f"),
     "hotspots_fixed": ("Hotspots that were resolved", ",.0f"),
 }
 

@@ -32,6 +32,12 @@ def report_on(folder, header, rows):
     return text_of(folder / "site")
 
 
+def test_commands_in_a_page_are_shown_as_code_and_not_between_backticks(site, tmp_path):
+    hotspots = [f"hotspots/{page.name}" for page in (site / "reports" / "hotspots").iterdir()]
+    assert "`" not in text_of(site, *NIGHTLY_PAGES, *hotspots)
+    assert "`" not in report_on(tmp_path, "inlet_c", ["2025-03-01 00:00,n1,20"])
+
+
 def test_every_output_has_the_tickets_and_the_statuses_of_the_tables(site):
     tables = open_site(site)
     tickets, nodes = tables.table("attention"), tables.table("node_status")

@@ -256,6 +256,14 @@ def test_the_filter_raises_utility_under_a_tight_budget(tmp_path):
     assert all(row["energy_kwh"] <= row["budget_kwh"] for row in rows)
 
 
+def test_idle_power_may_be_zero_but_not_negative(tmp_path):
+    files = write_csvs(tmp_path, etc=",quick\na,10\n", apc=",quick\na,400\n")
+    options = ("utility", "--heuristics=max_utility", "--budgets=0.4")
+    assert run_json(*options, "--idle-w=0", **files) == run_json(*options, **files)
+    paths = [f"--{name}={path}" for name, path in files.items()]
+    assert "of 0 or more" in coldaisle(*options, "--idle-w=-1", *paths, code=2).err
+
+
 def test_affinity_changes_and_the_homogeneities_do_not():
     one_ranking = Matrices.from_arrays(np.outer([1.0, 2, 4], [1, 2]))
     assert list(heterogeneity.heterogeneity_measures(one_ranking).values()) == pytest.approx(
