@@ -76,7 +76,9 @@ def daily_heat(lake: Lake, settings: Settings) -> dict[date, DayTask]:
 
 def _read_steps(lake: Lake, day: date) -> pl.DataFrame:
     """Read a day's steps without the single fans, which no analysis uses, to save memory."""
-    return NODE_STEPS.conform(lake.scan_day(NODE_STEPS, day).drop("^fan.+_(rpm|pct)$").collect())
+    steps = lake.scan_day(NODE_STEPS, day).drop("^fan.+_(rpm|pct)$").collect()
+    # Unless the chunks are joined here, each analysis makes a joined copy of its own.
+    return NODE_STEPS.conform(steps.rechunk())
 
 
 def _summarise(

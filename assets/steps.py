@@ -70,7 +70,7 @@ def _steps(lake: Lake, day: date, settings: Settings, after_gap: bool, has_gap: 
     step_s = next(iter(kept["step_s"]), None) if has_gap else None
     fresh = NODE_STEPS.empty()
     if own.rows:
-        fresh = steps.steps_of_day([before, *telemetry], day, sorted(own.nodes), own.rows, step_s)
+        fresh = steps.steps_of_day([before, *telemetry], day, len(own.nodes), own.rows, step_s)
     if after_gap:
         fresh = expiry.restore_start_of_day(fresh, kept)
     return [expiry.merge_reopened_day(fresh, kept, settings.names) if has_gap else fresh]

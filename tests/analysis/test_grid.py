@@ -2,9 +2,12 @@
 
 from datetime import UTC, date, datetime, timedelta
 
+import numpy as np
+import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
-from coldaisle.analysis.grid.steps import node_steps
+from coldaisle.analysis.grid.steps import node_steps, steps_of_day
 from coldaisle.core.tables import TELEMETRY
 from coldaisle.core.tables.members import with_summaries
 from tests.support import rows_of
@@ -69,3 +72,33 @@ def test_two_samples_alone_do_not_make_the_gap_between_them_usual(step_s):
     times = [datetime(2025, 3, 3, tzinfo=UTC) + timedelta(seconds=n * step_s) for n in (-1, 0, 1)]
     samples = rows_of(TELEMETRY, time=times, node="n1", power_w=[100.0, None, 100.0], inlet_c=20.0)
     assert node_steps(samples, DAY, step_s)["covered_s"][0] == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_day_read_in_batches_gives_exactly_the_steps_of_the_whole(monkeypatch, seed):
+    random, count = np.random.default_rng(seed), 600
+    row = pl.int_range(count)
+
+    def readings(low, high, share_missing=0.0):
+        values = np.where(random.random(count) < share_missing, np.nan, random.random(count))
+        return pl.Series(low + (high - low) * values, nan_to_null=True)
+
+    samples = pl.select(
+        time=datetime(2025, 3, 3, tzinfo=UTC) + pl.duration(minutes=row // 3),
+        node=pl.format("n{}", row % 3),
+        power_w=readings(100, 300, 0.2),
+        inlet_c=pl.when(row > 250).then(readings(18, 25)),
+        exhaust_c=pl.when(row < 250).then(readings(30, 40)),
+        energy_kwh=pl.when(row % 3 == 0).then(row / 900),
+        **{f"fan{number}_rpm": readings(3000, 9000, 0.01) for number in range(12)},
+    )
+    samples = TELEMETRY.conform(with_summaries(samples))
+    days = [TELEMETRY.empty().lazy(), samples.lazy(), TELEMETRY.empty().lazy()]
+    monkeypatch.setattr("coldaisle.analysis.grid.steps._MAX_SAMPLES_AT_ONCE", 8 * 37)
+    steps = steps_of_day(days, DAY, 3, count, None)
+    assert_frame_equal(steps, node_steps(samples, DAY), check_exact=True)
+    names = ("node", "time", "inlet_c", "exhaust_c")
+    means = samples.group_by("node", pl.col("time").dt.truncate("5m")).mean().sort("node", "time")
+    assert_frame_equal(
+        steps.join(means, names[:2], "semi").sort(names[:2]).select(names), means.select(names)
+    )

@@ -55,15 +55,6 @@ class Grid:
         """Return the sum of the values in each cell or, without `values`, the number of entries."""
         return np.bincount(cell, values, self.size)
 
-    def extreme(self, pick: np.ufunc, cell: np.ndarray, values: np.ndarray) -> pl.Series:
-        """Return the smallest or the largest value in each cell, or null for an empty cell.
-
-        `pick` is `np.fmin` or `np.fmax`.
-        """
-        result = np.full(self.size, np.nan)
-        pick.at(result, cell, values.astype(float))
-        return pl.Series(result, nan_to_null=True)
-
 
 def divide_or_null(numerator: np.ndarray, denominator: np.ndarray) -> pl.Series:
     """Divide sums by their counts or weights. An empty cell, where both are 0, gives null."""

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from .cells import Grid, divide_or_null
+from .totals import CellTotals
 
 # A gap of up to this multiple of a node's usual spacing is jitter. A longer gap is missing data.
 _MAX_GAP_SPACINGS = 1.5
@@ -17,31 +18,22 @@ _MAX_SPACING_STEPS = 3
 _MAX_WATTS = 30_000
 
 
-def step_energy(
-    samples: pl.DataFrame, power_w: pl.Series, grid: Grid, cell: np.ndarray, ms: np.ndarray
-) -> pl.DataFrame:
+def step_energy(totals: CellTotals, power_w: pl.Series, grid: Grid) -> pl.DataFrame:
     """Return `covered_s` and `energy_j` for every cell of the grid.
 
-    `power_w` is each cell's mean power. `cell` and `ms` give each sample's cell and its time in
-    milliseconds. Where a node has a usable energy meter, the meter is preferred to power samples.
+    `power_w` is each cell's mean power. Where a node has a usable energy meter, the meter is
+    preferred to power samples.
     """
     cells = grid.keys().select("host", power_w=power_w)
-    # Power supplies that are read at different times give a step's power, but no sample's.
-    has_power = pl.any_horizontal(pl.col("power_w", "^psu.+_w$").is_not_null())
-    known = samples.select(has_power).to_series().to_numpy()
     sampled = cells.with_columns(
-        start=grid.extreme(np.fmin, cell[known], ms[known]),
-        last=grid.extreme(np.fmax, cell[known], ms[known]),
-        samples=grid.total(cell[known]),
+        start=totals.extreme("first_power_ms"),
+        last=totals.extreme("last_power_ms"),
+        samples=totals.power_samples,
     )
     covered_s, watts = _split_into_steps(_sample_spans(sampled, grid.step_ms), grid)
-    if samples["energy_kwh"].count():
-        known = samples["energy_kwh"].is_not_null().to_numpy()
-        metered = cells.with_columns(
-            start=grid.extreme(np.fmin, cell[known], ms[known]),
-            # A meter only rises unless it is reset, so a step's lowest reading is its first.
-            kwh=grid.extreme(np.fmin, cell[known], samples["energy_kwh"].drop_nulls().to_numpy()),
-        )
+    # A meter only rises unless it is reset, so a step's lowest reading is its first.
+    if (kwh := totals.extreme("lowest_kwh")).count():
+        metered = cells.with_columns(start=totals.extreme("first_meter_ms"), kwh=kwh)
         metered_s, metered_w = _split_into_steps(_meter_spans(metered, grid.step_ms), grid)
         covered_s, watts = np.maximum(covered_s, metered_s), metered_w.fill_null(watts)
     return pl.DataFrame({"covered_s": covered_s, "energy_j": watts * pl.Series(covered_s)})

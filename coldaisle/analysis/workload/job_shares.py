@@ -11,10 +11,21 @@ from .gpus import most_busy_gpus
 BUSY_GPU_PCT = 10
 # A job's peak use is this quantile of its steps, so that a brief start-up does not count.
 _PEAK_QUANTILE = 0.95
+# The jobs of this many nodes are charged at a time, to limit memory use.
+_NODES_AT_ONCE = 1000
 
 
 def job_shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) -> pl.DataFrame:
     """Charge each step's energy to its jobs, and total the day for each pair of job and node."""
+    batch = pl.col("host") // _NODES_AT_ONCE
+    return pl.concat(
+        _shares(stays.filter(batch == number), steps.filter(batch == number), settings)
+        for number in steps.select(batch.unique().sort()).to_series()
+    )
+
+
+def _shares(stays: pl.DataFrame, steps: pl.DataFrame, settings: Workload) -> pl.DataFrame:
+    """Return `job_shares` for the stays and the steps of some of the nodes."""
     allocated, held, stay = pl.col("allocated"), pl.col("held"), pl.col("stay")
     gpus_known = pl.col("gpu_power_w").is_not_null()
     use = pl.col("used") + pl.col("gpu_cores") * ~pl.col("gpus_known")

@@ -6,6 +6,8 @@ summary that a sensor reported directly is kept.
 """
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import add
 
 import polars as pl
 
@@ -59,11 +61,13 @@ def _summaries(readings: pl.DataFrame) -> Iterator[tuple[Column, list[str], pl.E
     for column in SENSORS:
         if not column.members or not (names := column.members.among(readings.columns)):
             continue
+        # Polars' `sum_horizontal` adds in an order that varies, which changes the last digit.
+        total = reduce(add, (pl.col(name).fill_null(0) for name in names))
+        count = pl.sum_horizontal(pl.col(names).is_not_null())
         match column.members.combine:
             case "max":
                 yield column, names, pl.max_horizontal(names)
             case "mean":
-                yield column, names, pl.mean_horizontal(names)
+                yield column, names, pl.when(count > 0).then(total / count)
             case "sum":
-                known = pl.any_horizontal(pl.col(names).is_not_null())
-                yield column, names, pl.when(known).then(pl.sum_horizontal(names))
+                yield column, names, pl.when(count > 0).then(total)

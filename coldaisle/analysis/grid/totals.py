@@ -1,0 +1,84 @@
+"""The running totals of the samples in each cell of a grid.
+
+Samples are added in batches, so a day of any size is read once and never held in memory whole.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+import polars as pl
+
+from coldaisle.core.tables import NODE_STEPS, TELEMETRY
+from coldaisle.core.tables.members import without_summaries
+
+from .cells import Grid, divide_or_null
+
+# The columns of `telemetry` that `node_steps` does not have.
+TELEMETRY_ONLY = TELEMETRY.schema.keys() - NODE_STEPS.schema.keys()
+
+
+class CellTotals:
+    """What the samples that were added so far say about each cell.
+
+    `samples` counts all of a cell's samples, and `power_samples` those that have a power reading.
+    """
+
+    def __init__(self, grid: Grid) -> None:
+        self.samples = np.zeros(grid.size, np.int32)
+        self.power_samples = np.zeros(grid.size, np.int32)
+        self._sums: dict[str, np.ndarray] = {}
+        # A sensor has counts of its own only if some sample lacks it.
+        self._counts: dict[str, np.ndarray] = {}
+        self._extremes: dict[str, np.ndarray] = defaultdict(lambda: np.full(grid.size, np.nan))
+
+    def add(self, samples: pl.DataFrame, cell: np.ndarray, ms: np.ndarray) -> None:
+        """Add a batch of samples, given each one's cell and its milliseconds since 1970."""
+        sensors = samples.drop("time", "node", *TELEMETRY_ONLY, strict=False)
+        for sensor in without_summaries(sensors):
+            if sensor.count() or sensor.name in self._sums:
+                self._add_sensor(sensor, cell)
+        _count(self.samples, cell)
+
+        # Power supplies that are read at different times give a step's power, but no sample's.
+        has_power = pl.any_horizontal(pl.col("power_w", "^psu.+_w$").is_not_null())
+        known = samples.select(has_power).to_series().to_numpy()
+        power_cell, power_ms = cell[known], ms[known].astype(float)
+        _count(self.power_samples, power_cell)
+        np.fmin.at(self._extremes["first_power_ms"], power_cell, power_ms)
+        np.fmax.at(self._extremes["last_power_ms"], power_cell, power_ms)
+
+        if (meter := samples["energy_kwh"]).count():
+            known = meter.is_not_null().to_numpy()
+            np.fmin.at(self._extremes["first_meter_ms"], cell[known], ms[known].astype(float))
+            np.fmin.at(self._extremes["lowest_kwh"], cell[known], meter.drop_nulls().to_numpy())
+
+    def extreme(self, name: str) -> pl.Series:
+        """Return `first_power_ms`, `last_power_ms`, `first_meter_ms` or `lowest_kwh` by cell."""
+        return pl.Series(self._extremes[name], nan_to_null=True)
+
+    def take_means(self) -> dict[str, pl.Series]:
+        """Return each sensor's mean in each cell. The sums are let go, to save memory."""
+        return {
+            name: divide_or_null(self._sums.pop(name), self._counts.pop(name, self.samples))
+            for name in list(self._sums)
+        }
+
+    def _add_sensor(self, sensor: pl.Series, cell: np.ndarray) -> None:
+        name = sensor.name
+        if name not in self._sums:
+            self._sums[name] = np.zeros(len(self.samples))
+            if self.samples.any():
+                self._counts[name] = np.zeros_like(self.samples)
+        if sensor.has_nulls():
+            cell, sensor = cell[sensor.is_not_null().to_numpy()], sensor.drop_nulls()
+            if name not in self._counts:
+                self._counts[name] = self.samples.copy()
+        np.add.at(self._sums[name], cell, sensor.to_numpy())
+        if name in self._counts:
+            _count(self._counts[name], cell)
+
+
+def _count(counts: np.ndarray, cell: np.ndarray) -> None:
+    """Add 1 to a cell's count for each time that it is listed."""
+    # NumPy is many times slower if it has to convert the 1 to the type of the counts.
+    np.add.at(counts, cell, counts.dtype.type(1))
