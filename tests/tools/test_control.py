@@ -211,3 +211,24 @@ def test_a_malleable_job_gets_a_good_setting_in_each_of_two_phases():
         }
         assert step["state"] == "holding"
         assert joules[step["cores"], step["freq_mhz"]] < 1.15 * min(joules.values())
+
+
+def test_a_task_that_ends_while_the_scheduler_is_asked_is_not_counted_twice():
+    class FourNodes:
+        """A full partition, on which one task ends after each question."""
+
+        active = 4
+
+        def counts(self):
+            self.active -= 1
+            return self.active + 1, 10
+
+        def slots(self, horizon_s):
+            self.active -= 1
+            return ["n"] * (4 - self.active - 1)
+
+        def launch(self, nodes):
+            self.active += len(nodes)
+
+    [row] = harvest([(0, 0.0)], FourNodes(), 100, PiController(1, 1, 0), 0)
+    assert row["jobs"] <= 4

@@ -126,10 +126,12 @@ def harvest(
     be read, and then nothing is launched. The loop ends when no task is active or waiting.
     """
     for elapsed_s, load in loads:
+        # In the other order, a task that ends in between would count as active and as a free slot.
+        slots = batch.slots(horizon_s)
         active, waiting = batch.counts()
         if not active and not waiting:
             return
-        slots = batch.slots(horizon_s)[:waiting]
+        slots = slots[:waiting]
         if load is None:
             slots = []
         else:

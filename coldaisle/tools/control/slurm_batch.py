@@ -80,6 +80,11 @@ class SlurmBatch:
 
         Nodes that a pending job is expected to take within `horizon_s` are left out.
         """
+        # The queue is read first. A job that starts in between then still keeps its node.
+        pending = run_program(
+            "squeue", "--all", "--noheader", "--states=PENDING", "--format=%S|%Y|%D|%r|%n|%j",
+            env={"SLURM_TIME_FORMAT": "%s"},
+        )  # fmt: skip
         listed = run_program(
             "sinfo", "--noheader", "--Node", f"--partition={self.partition}", "--format=%N %t %C"
         )
@@ -88,10 +93,6 @@ class SlurmBatch:
             for node, state, cpus in map(str.split, listed.splitlines())
             if state.rstrip("-") in ("idle", "mix", "plnd") and node not in self.avoid
         }
-        pending = run_program(
-            "squeue", "--all", "--noheader", "--states=PENDING", "--format=%S|%Y|%D|%r|%n|%j",
-            env={"SLURM_TIME_FORMAT": "%s"},
-        )  # fmt: skip
         for line in pending.splitlines():
             if len(fields := line.split("|", 5)) < 6:
                 continue  # This line is the rest of a job name that contains a line break.
