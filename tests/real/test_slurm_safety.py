@@ -125,7 +125,8 @@ def test_a_job_that_is_requeued_after_the_removal_runs_again(slurm, site):
     apply(site, "--remove", "--yes")
     scontrol("requeue", job)
     wait_until(lambda: job_fields(job)["JobState"] == "PENDING", "the job to be requeued")
-    scontrol("update", f"JobId={job}", "StartTime=now")
+    # Slurm would wait two minutes. With no wait at all, the node may take it for the killed job.
+    scontrol("update", f"JobId={job}", "StartTime=now+5")
     wait_until(lambda: job_fields(job)["JobState"] == "RUNNING", "the job to run again", 150)
     cancel_all()
     apply(site, "--remove", "--yes")

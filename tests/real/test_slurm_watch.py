@@ -6,6 +6,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
@@ -64,6 +65,11 @@ class Exporter(BaseHTTPRequestHandler):
         pass
 
 
+def has_been_scraped():
+    with urlopen(f"{URL}/api/v1/label/__name__/values") as reply:
+        return b"ipmi_temperature_celsius" in reply.read()
+
+
 @pytest.fixture(scope="module")
 def steered(tmp_path_factory):
     """Yield a site that steers a real Slurm and reads a real Prometheus, and Slurm's folder."""
@@ -88,6 +94,8 @@ def steered(tmp_path_factory):
                     'name = "slurm"\nslurm = true',
                 ):
                     settings.write(f"\n[[sources]]\n{source}\nsince = 2025-01-01\n")
+            # Until Prometheus has scraped, `watch` rightly alerts that the source has no sensors.
+            wait_until(has_been_scraped, "the first scrape")
             yield site, Path(name)
         exporter.shutdown()
     patch.undo()
