@@ -15,7 +15,7 @@ import polars as pl
 from coldaisle.core.atomic import write_text
 from coldaisle.core.errors import UsageError
 from coldaisle.core.tables import NODE_STEPS, TABLES, TELEMETRY, Table
-from coldaisle.core.tables.inputs import SENSORS
+from coldaisle.core.tables.readings import SENSORS
 from coldaisle.core.tables.traces import TRACES
 
 from .parquet import require_intact

@@ -4,7 +4,7 @@ import polars as pl
 
 from coldaisle.core.tables import FACILITY_DAYS, FACILITY_HOURS
 from coldaisle.core.tables.aggregates import sum_or_null, weighted_mean
-from coldaisle.core.tables.inputs import METERS
+from coldaisle.core.tables.readings import METERS
 from coldaisle.core.tables.rules import select_declared
 
 from .meters import SENSOR, facility_meters, is_spike, meter_totals, meters_by_day

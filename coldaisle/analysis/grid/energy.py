@@ -26,14 +26,15 @@ def step_energy(totals: CellTotals, power_w: pl.Series, grid: Grid) -> pl.DataFr
     """
     cells = grid.keys().select("host", power_w=power_w)
     sampled = cells.with_columns(
-        start=totals.extreme("first_power_ms"),
-        last=totals.extreme("last_power_ms"),
+        start=pl.Series(totals.first_power_ms, nan_to_null=True),
+        last=pl.Series(totals.last_power_ms, nan_to_null=True),
         samples=totals.power_samples,
     )
     covered_s, watts = _split_into_steps(_sample_spans(sampled, grid.step_ms), grid)
     # A meter only rises unless it is reset, so a step's lowest reading is its first.
-    if (kwh := totals.extreme("lowest_kwh")).count():
-        metered = cells.with_columns(start=totals.extreme("first_meter_ms"), kwh=kwh)
+    if (kwh := pl.Series(totals.lowest_kwh, nan_to_null=True)).count():
+        start = pl.Series(totals.first_meter_ms, nan_to_null=True)
+        metered = cells.with_columns(start=start, kwh=kwh)
         metered_s, metered_w = _split_into_steps(_meter_spans(metered, grid.step_ms), grid)
         covered_s, watts = np.maximum(covered_s, metered_s), metered_w.fill_null(watts)
     return pl.DataFrame({"covered_s": covered_s, "energy_j": watts * pl.Series(covered_s)})

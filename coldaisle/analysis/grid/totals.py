@@ -3,8 +3,6 @@
 Samples are added in batches, so a day of any size is read once and never held in memory whole.
 """
 
-from collections import defaultdict
-
 import numpy as np
 import polars as pl
 
@@ -21,15 +19,19 @@ class CellTotals:
     """What the samples that were added so far say about each cell.
 
     `samples` counts all of a cell's samples, and `power_samples` those that have a power reading.
+    The first, last and lowest values are NaN in a cell without such a reading.
     """
 
     def __init__(self, grid: Grid) -> None:
         self.samples = np.zeros(grid.size, np.int32)
         self.power_samples = np.zeros(grid.size, np.int32)
+        self.first_power_ms = np.full(grid.size, np.nan)
+        self.last_power_ms = np.full(grid.size, np.nan)
+        self.first_meter_ms = np.full(grid.size, np.nan)
+        self.lowest_kwh = np.full(grid.size, np.nan)
         self._sums: dict[str, np.ndarray] = {}
         # A sensor has counts of its own only if some sample lacks it.
         self._counts: dict[str, np.ndarray] = {}
-        self._extremes: dict[str, np.ndarray] = defaultdict(lambda: np.full(grid.size, np.nan))
 
     def add(self, samples: pl.DataFrame, cell: np.ndarray, ms: np.ndarray) -> None:
         """Add a batch of samples, given each one's cell and its milliseconds since 1970."""
@@ -44,17 +46,13 @@ class CellTotals:
         known = samples.select(has_power).to_series().to_numpy()
         power_cell, power_ms = cell[known], ms[known].astype(float)
         _count(self.power_samples, power_cell)
-        np.fmin.at(self._extremes["first_power_ms"], power_cell, power_ms)
-        np.fmax.at(self._extremes["last_power_ms"], power_cell, power_ms)
+        np.fmin.at(self.first_power_ms, power_cell, power_ms)
+        np.fmax.at(self.last_power_ms, power_cell, power_ms)
 
         if (meter := samples["energy_kwh"]).count():
             known = meter.is_not_null().to_numpy()
-            np.fmin.at(self._extremes["first_meter_ms"], cell[known], ms[known].astype(float))
-            np.fmin.at(self._extremes["lowest_kwh"], cell[known], meter.drop_nulls().to_numpy())
-
-    def extreme(self, name: str) -> pl.Series:
-        """Return `first_power_ms`, `last_power_ms`, `first_meter_ms` or `lowest_kwh` by cell."""
-        return pl.Series(self._extremes[name], nan_to_null=True)
+            np.fmin.at(self.first_meter_ms, cell[known], ms[known].astype(float))
+            np.fmin.at(self.lowest_kwh, cell[known], meter.drop_nulls().to_numpy())
 
     def take_means(self) -> dict[str, pl.Series]:
         """Return each sensor's mean in each cell. The sums are let go, to save memory."""

@@ -10,7 +10,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from ..errors import UsageError
-from ..tables.inputs import sensor_column
+from ..tables.readings import sensor_column
 from .analysis import (
     Cost as Cost,
     Edp as Edp,

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ..tables.inputs import sensor_column
 from ..tables.locations import LOCATION_COLUMNS
+from ..tables.readings import sensor_column
 from .loading import Section
 
 

@@ -5,7 +5,7 @@ other modules, by subject, and `TABLES` holds them all by name. After changing a
 declaration, run `make docs` to update data/README.md.
 """
 
-from . import attention, energy, grids, heat, inputs, replays, results, savings
+from . import attention, energy, grids, heat, inputs, readings, replays, results, savings
 from .attention import (
     ATTENTION as ATTENTION,
     CHANGES as CHANGES,
@@ -48,20 +48,22 @@ from .heat import (
     THERMAL_BANDS as THERMAL_BANDS,
 )
 from .inputs import (
-    BAD_READINGS as BAD_READINGS,
     FINDINGS as FINDINGS,
-    GPU_JOBS as GPU_JOBS,
     INVENTORY as INVENTORY,
     JOBS as JOBS,
     KNOBS as KNOBS,
     NODES as NODES,
     NOTES as NOTES,
     REJECTS as REJECTS,
+    SWEEPS as SWEEPS,
+    UNFINISHED_STATES as UNFINISHED_STATES,
+)
+from .readings import (
+    BAD_READINGS as BAD_READINGS,
+    GPU_JOBS as GPU_JOBS,
     ROOM_READINGS as ROOM_READINGS,
     SENSOR_THRESHOLDS as SENSOR_THRESHOLDS,
-    SWEEPS as SWEEPS,
     TELEMETRY as TELEMETRY,
-    UNFINISHED_STATES as UNFINISHED_STATES,
 )
 from .replays import (
     LADDERS as LADDERS,
@@ -106,7 +108,7 @@ from .schema import TIME as TIME, Column as Column, Table as Table
 
 TABLES = {
     table.name: table
-    for module in (inputs, grids, heat, attention, energy, results, replays, savings)
+    for module in (readings, inputs, grids, heat, attention, energy, results, replays, savings)
     for table in vars(module).values()
     if isinstance(table, Table)
 }

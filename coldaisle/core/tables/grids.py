@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from .inputs import DAY, NODE, SENSORS
+from .inputs import DAY, NODE
+from .readings import SENSORS
 from .schema import FLOAT, INT, TEXT, TIME, Column, Table
 
 # The temperatures that have a limit: each one's column prefix, and its name in text.

@@ -11,7 +11,7 @@ from operator import add
 
 import polars as pl
 
-from .inputs import SENSORS
+from .readings import SENSORS
 from .schema import Column
 
 

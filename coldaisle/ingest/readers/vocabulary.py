@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from coldaisle.core.tables.inputs import ROOM_MEASURES, sensor_column
+from coldaisle.core.tables.readings import ROOM_MEASURES, sensor_column
 
 from .units import Unit, parse_unit, split_unit
 
