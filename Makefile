@@ -63,6 +63,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/heat.py
 	$(BIN)/python benchmarks/watch.py
 	$(BIN)/python benchmarks/health.py
+	$(BIN)/python benchmarks/racks.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/savings.py

@@ -7,13 +7,14 @@ order against what they declare, and turns the steps into assets.
 
 from coldaisle.analysis import stages as analysis
 from coldaisle.analysis.attention.stage import morning_list
+from coldaisle.analysis.effects.changes import list_changes
 from coldaisle.analysis.health.stages import health
 from coldaisle.analysis.savings import stages as savings
 from coldaisle.analysis.thermal import stages as thermal
 from coldaisle.placement import stages as placement
 from coldaisle.placement.replay.from_lake import replay
 
-from . import checks, daily, exporting, forecasts, inputs, jobs, reporting, steps, upkeep
+from . import checks, daily, exporting, forecasts, inputs, jobs, racks, reporting, steps, upkeep
 from .incremental import stage_task
 from .task import Step
 
@@ -49,7 +50,9 @@ STEPS = (
             daily.daily_heat,
             stage_task(thermal.list_components),
             daily.daily_health,
-            *map(stage_task, (health, thermal.zones, thermal.heat, morning_list)),
+            racks.daily_racks,
+            *map(stage_task, (health, list_changes, thermal.zones, thermal.heat, thermal.loops)),
+            stage_task(morning_list),
         ],
         shown=["thermal_bands", "node_thermal", "hotspots", "attention"],
     ),
@@ -57,6 +60,7 @@ STEPS = (
         "advice",
         [
             *map(stage_task, (savings.facility, analysis.daily_totals, analysis.owner_profiles)),
+            racks.effects,
             stage_task(analysis.sweep_models),
             forecasts.history_models,
             *map(stage_task, (analysis.load_models, placement.placement_tables)),

@@ -34,6 +34,7 @@ from coldaisle.core.tables import (
     NODES,
     NOTES,
     PEER_LOADS,
+    ROOM_READINGS,
     TABLES,
     Table,
 )
@@ -119,7 +120,7 @@ def _scan_steps(lake: Lake, days: Iterable[date]) -> pl.LazyFrame:
 
 @daily_task(
     writes=_HEAT_TABLES,
-    reads=[NODE_STEPS, JOB_DAYS, NODES, *_PEERS_TABLES, NODE_LIMITS, NOTES],
+    reads=[NODE_STEPS, JOB_DAYS, NODES, *_PEERS_TABLES, NODE_LIMITS, NOTES, ROOM_READINGS],
     sections=[f"thermal.{name}" for name in Thermal.model_fields if name != "lookback_days"],
 )
 def daily_heat(lake: Lake, settings: Settings) -> Plan:
@@ -134,9 +135,11 @@ def daily_heat(lake: Lake, settings: Settings) -> Plan:
         .explode("day")
     )
     noted = {day: fingerprint_rows(rows) for day, rows in by_day(incidents).items()}
+    water = lake.labels(ROOM_READINGS) if fleet.nodes["liquid"].any() else {}
     days = {
         day: Day(
-            [steps.digest, day in jobs and jobs[day].digest, version(steps.nodes), noted.get(day)],
+            [steps.digest, version(steps.nodes), noted.get(day)]
+            + [day in labels and labels[day].digest for labels in (jobs, water)],
             steps.rows,
             steps.columns,
         )
@@ -149,10 +152,11 @@ def _summarise(
     lake: Lake, fleet: Fleet, incidents: pl.DataFrame, settings: Settings, days: Iterable[date]
 ) -> Frames:
     job_days, noted = lake.read(JOB_DAYS, days), incidents.filter(pl.col("day").is_in(list(days)))
+    water = lake.read(ROOM_READINGS, days if fleet.nodes["liquid"].any() else [])
     return _by_step_length(
         _HEAT_TABLES,
         _scan_steps(lake, days),
-        lambda steps: summarise_days(steps, job_days, fleet, noted, settings),
+        lambda steps: summarise_days(steps, job_days, fleet, noted, water, settings),
     )
 
 
@@ -200,7 +204,7 @@ def _holdings(lake: Lake, days: Mapping[date, list[date] | None]) -> pl.DataFram
 )
 def daily_energy(lake: Lake, settings: Settings) -> Plan:
     """Plan each day's split of the measured energy among the jobs, and what they showed."""
-    inventory = lake.read(INVENTORY).drop("rack", "chassis", "slot", "memory_gb")
+    inventory = lake.read(INVENTORY).drop("^(rack.*|chassis|slot|memory_gb|loop|cdu)$")
     steps, hardware = lake.labels(NODE_STEPS), fingerprint_rows(inventory)
     days = {
         day: Day(

@@ -24,7 +24,17 @@ from .templating import template
 
 NOW_PAGE = "now.html"
 # The kinds of alert, worst first.
-_KINDS = ("room", "fault", "slow", "worsened", "throttling", "silent", "over_limit", "power")
+_KINDS = (
+    "loop",
+    "room",
+    "fault",
+    "slow",
+    "worsened",
+    "throttling",
+    "silent",
+    "over_limit",
+    "power",
+)
 # The most alerts, and the most jobs, that the page shows.
 _MAX_ROWS = 100
 # The map has this many shades on each side of normal.

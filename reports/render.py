@@ -23,6 +23,7 @@ from .sections import (
     figures,
     hotspots,
     month,
+    racks,
     room,
     savings,
     shifts,
@@ -44,7 +45,9 @@ Files = dict[str, str]
 
 # The path to reports/ from a dated copy, and from the report of a period or a room event.
 TWO_UP = "../../"
-_HEAT = ("heat.html", "risk.html", "lost_hours.html", "throttling.html", "room.html")
+_HEAT = tuple(
+    f"{name}.html" for name in ("heat", "racks", "risk", "lost_hours", "throttling", "room")
+)
 # The templates that make up each page of the nightly report. The first page is written last.
 _PAGES = {
     "heat.html": _HEAT,
@@ -127,6 +130,8 @@ class Report:
             "shifts": shifts.recent_shifts(view),
             "zones": None if period else shifts.warm_zones(view),
             "risk": risk(view),
+            "racks": racks.racks(view),
+            "effects": racks.effects(view),
             "lost": None if incident_section else lost_hours(view),
             "throttling": None if incident_section else throttling(view),
             "room_sensor_charts": room.room_sensor_charts(view),

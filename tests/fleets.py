@@ -9,6 +9,7 @@ import polars as pl
 from coldaisle.analysis import stages
 from coldaisle.analysis.attention.stage import morning_list
 from coldaisle.analysis.day_summary import Fleet, summarise_days
+from coldaisle.analysis.effects.changes import list_changes
 from coldaisle.analysis.health.days import HEALTH_COLUMNS
 from coldaisle.analysis.health.stages import (
     DayOfHealth,
@@ -32,6 +33,7 @@ from coldaisle.core.tables import (
     NODES,
     NOTES,
     PEER_LOADS,
+    ROOM_READINGS,
     TABLES,
 )
 from coldaisle.core.tables.job_times import JOB_DAY
@@ -136,7 +138,9 @@ def analyse(
     first = first_days({day: set(rows["node"]) for day, rows in by_day.items()})
     frames[NODE_PEERS], frames[PEER_LOADS] = find_peers(tables, first, frames[NODES])
     steps = pl.concat(by_day.values()) if by_day else steps
-    days = summarise_days(steps, tables.read(JOB_DAYS), Fleet.of(tables), notes, settings)
+    days = summarise_days(
+        steps, tables.read(JOB_DAYS), Fleet.of(tables), notes, tables.read(ROOM_READINGS), settings
+    )
     frames |= {TABLES[name]: TABLES[name].conform(rows) for name, rows in days._asdict().items()}
     [frames[COMPONENTS]] = thermal.list_components.compute(tables, settings)
     known = nodes_to_check(tables)
@@ -153,7 +157,7 @@ def analyse(
     ]
     for name, days in zip(DayOfHealth._fields, zip(*checked_days, strict=True), strict=True):
         frames[TABLES[name]] = pl.concat(checked(TABLES[name], rows) for rows in days)
-    for stage in (health, thermal.zones, thermal.heat, morning_list):
+    for stage in (health, list_changes, thermal.zones, thermal.heat, thermal.loops, morning_list):
         results = zip(stage.writes, stage.compute(MemoryTables(frames), settings), strict=True)
         frames |= {table: checked(table, rows).sort(table.key) for table, rows in results}
     return SimpleNamespace(**{table.name: rows for table, rows in frames.items()})

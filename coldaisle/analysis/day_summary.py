@@ -13,6 +13,7 @@ from .quality import sensors
 from .thermal import days, rooms
 from .thermal.bands import thermal_bands
 from .thermal.excess import compare_days
+from .thermal.loops import loop_of, with_coolant
 from .thermal.throttling import node_throttling
 from .workload.job_energy import job_mate_days
 
@@ -31,7 +32,7 @@ class DaySummary(NamedTuple):
 class Fleet(NamedTuple):
     """What is known about the nodes beforehand.
 
-    `nodes` is `node_peers` with each node's type, room and limits, and `loads` is `peer_loads`.
+    `nodes` is `node_peers` with each node's type, room, loop and limits. `loads` is `peer_loads`.
     """
 
     nodes: pl.DataFrame
@@ -44,7 +45,11 @@ class Fleet(NamedTuple):
         nodes = (
             tables.read(NODE_PEERS)
             .drop("is_misfiled")
-            .join(tables.read(NODES).select("node", "node_type", "room"), "node", "left")
+            .join(
+                tables.read(NODES).select("node", "node_type", "room", "cdu", loop=loop_of()),
+                "node",
+                "left",
+            )
         )
         return cls(nodes.join(limits, "node", "left").sort("node"), tables.read(PEER_LOADS))
 
@@ -54,21 +59,25 @@ def summarise_days(
     job_days: pl.DataFrame,
     fleet: Fleet,
     notes: pl.DataFrame,
+    water: pl.DataFrame,
     settings: Settings,
 ) -> DaySummary:
     """Compare each component with its peers on each day of `node_steps`, and sum up the days.
 
     The steps must have one length, and be sorted by day, node and time. Readings of stuck sensors
     are left out of everything. Steps within an incident that `notes` records are left out of the
-    comparisons only.
+    comparisons only. `water` is those days' `room_readings`.
     """
     nodes = fleet.nodes.select("node", "peers", "liquid", "node_type", "room")
     steps, key = steps.with_columns(DAY), ["day", "node"]
     stuck = sensors.find_stuck(steps, nodes)
     sound = sensors.without_stuck(steps, stuck)
     mates = job_mate_days(job_days, nodes)
+    compared = with_coolant(
+        days.outside_incidents(sound, notes), fleet.nodes.filter("liquid"), water
+    )
     windows, components, modelled = compare_days(
-        days.outside_incidents(sound, notes), nodes, mates, fleet.loads, settings.thermal
+        compared, nodes, mates, fleet.loads, settings.thermal
     )
     node_days = days.node_days(sound, fleet.nodes).join(nodes, "node", "left")
     components = components.drop("high_c").join(

@@ -7,8 +7,8 @@ import polars as pl
 
 from coldaisle.core.tables import (
     BAD_READINGS,
-    GPU_IDENTITIES,
     JOBS,
+    KEPT_BY_ENDS,
     REJECTS,
     SENSOR_THRESHOLDS,
     TABLES,
@@ -21,7 +21,7 @@ from .parts import PartStore
 
 _SUBMISSION = ("job_id", "submit_time")
 # A file may hold all of another's readings without having its rows of these tables.
-_INCIDENTAL = {REJECTS.name, BAD_READINGS.name, SENSOR_THRESHOLDS.name, GPU_IDENTITIES.name}
+_INCIDENTAL = {table.name for table in (REJECTS, BAD_READINGS, SENSOR_THRESHOLDS, *KEPT_BY_ENDS)}
 
 
 def is_held(store: PartStore, old: Load, new: Load) -> bool:

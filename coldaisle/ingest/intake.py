@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 from coldaisle.core.settings import Settings
-from coldaisle.core.tables import GPU_IDENTITIES, TELEMETRY
+from coldaisle.core.tables import KEPT_BY_ENDS, TABLES, TELEMETRY
 from coldaisle.readers.context import Problem
 
 from .manifest import Load
@@ -46,7 +46,7 @@ class Intake:
         if old.code == blank.load.code or not old.is_file:
             return True
         parts = self.store.manifest.parts_of(old).values()
-        dated = [part for part in parts if part.day and part.table != GPU_IDENTITIES.name]
+        dated = [part for part in parts if part.day and TABLES[part.table] not in KEPT_BY_ENDS]
         return self.has_only_expired_samples(old) and not any(part.file for part in dated)
 
     def would_parse_alike(self, old: Load, blank: Input) -> bool:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import polars as pl
 
 from coldaisle.core.tables import (
-    GPU_IDENTITIES,
     INVENTORY,
     JOBS,
+    KEPT_BY_ENDS,
     SENSOR_THRESHOLDS,
     SWEEPS,
     UNFINISHED_STATES,
@@ -42,7 +42,7 @@ def merge_readings(table: Table, frames: Sequence[pl.DataFrame]) -> pl.DataFrame
     Summary columns, such as `cpu_c`, are computed again from the merged sensors.
     """
     rows = frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal_relaxed")
-    if table is GPU_IDENTITIES:
+    if table in KEPT_BY_ENDS:
         return first_and_last_of_days(merge_first_known(rows, table.key)).sort(table.key)
     if hashes_are_unique(rows.select(table.key)):
         # One frame may show that a sum in another lacks a member.
@@ -53,7 +53,7 @@ def merge_readings(table: Table, frames: Sequence[pl.DataFrame]) -> pl.DataFrame
 
 def needs_no_merging(table: Table, rows: pl.DataFrame) -> bool:
     """Say whether `merge_readings` would return these rows, or any part of them, unchanged."""
-    is_plain = table is not GPU_IDENTITIES and not summed_members(rows.columns)
+    is_plain = table not in KEPT_BY_ENDS and not summed_members(rows.columns)
     return is_plain and hashes_are_unique(rows.select(table.key))
 
 

@@ -1,4 +1,4 @@
-"""Read and write notes.toml, where operators record repairs, acknowledgements and incidents."""
+"""Read and write notes.toml, where operators record repairs, changes and other events."""
 
 from collections.abc import Collection
 from datetime import UTC, date, datetime, time, timedelta
@@ -49,7 +49,7 @@ Moment = Annotated[datetime | date, BeforeValidator(parse_moment)]
 class Note(Section):
     """One entry of notes.toml."""
 
-    kind: Literal["repair", "ack", "incident"]
+    kind: Literal["repair", "change", "ack", "incident"]
     nodes: str = ""
     at: Moment
     until: Moment | None = None
@@ -59,16 +59,16 @@ class Note(Section):
     def _check(self) -> Self:
         if expand_hostlist(self.nodes) is None:
             raise ValueError(f"{self.nodes!r} is not a list of nodes, such as n07 or n[01-04],gpu1")
-        if self.kind != "incident" and not expand_hostlist(self.nodes):
+        if self.kind in ("repair", "ack") and not expand_hostlist(self.nodes):
             raise ValueError(f"name the nodes of this {self.kind}")
-        if self.kind == "repair" and self.until:
-            raise ValueError("a repair has no `until`; leave it out")
-        if self.kind != "repair" and not self.until:
+        if self.kind in ("repair", "change") and self.until:
+            raise ValueError(f"a {self.kind} has no `until`; leave it out")
+        if self.kind in ("ack", "incident") and not self.until:
             raise ValueError(f"an {self.kind} needs `until`, the day or time at which it ends")
         return self
 
     def span(self, zone: str) -> tuple[datetime, datetime | None]:
-        """Return the note's start and end in UTC. A repair has no end."""
+        """Return the note's start and end in UTC. A repair or a change has no end."""
         start = in_utc(self.at, zone)
         if self.kind != "incident" and not isinstance(self.at, datetime):
             # Use noon, because local midnight may fall on the previous UTC day.

@@ -13,8 +13,8 @@ import polars as pl
 from coldaisle.core.days import DAY, midnight
 from coldaisle.core.tables import (
     BAD_READINGS,
-    GPU_IDENTITIES,
     JOBS,
+    KEPT_BY_ENDS,
     REJECTS,
     ROOM_READINGS,
     SENSOR_THRESHOLDS,
@@ -39,7 +39,7 @@ _BUFFER_BYTES = 400 * 2**20
 # Small parts wait until they have this many rows between them.
 _ROWS_PER_SHARED_FILE = 2**18
 # A corrected file may have fewer rows of these tables, so they say nothing about what it holds.
-_UNCOUNTED = (REJECTS, BAD_READINGS, GPU_IDENTITIES)
+_UNCOUNTED = (REJECTS, BAD_READINGS, *KEPT_BY_ENDS)
 
 
 class NewPart(NamedTuple):

@@ -13,10 +13,10 @@ from coldaisle.core.days import day_batches, day_bounds, midnight
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
     BAD_READINGS,
-    GPU_IDENTITIES,
     GPU_JOBS,
     INVENTORY,
     JOBS,
+    KEPT_BY_ENDS,
     NODE_SIGHTINGS,
     NODE_STATES,
     REJECTS,
@@ -45,7 +45,7 @@ from .uses import Use, Uses, by_day, store_of
 
 # The tables that need nothing but the parts. `jobs` also needs `inventory` and `clock_offsets`.
 MERGED_TABLES = (
-    *(TELEMETRY, ROOM_READINGS, GPU_JOBS, GPU_IDENTITIES, BAD_READINGS, SENSOR_THRESHOLDS),
+    *(TELEMETRY, ROOM_READINGS, GPU_JOBS, *KEPT_BY_ENDS, BAD_READINGS, SENSOR_THRESHOLDS),
     *(INVENTORY, NODE_SIGHTINGS, NODE_STATES, SWEEPS, REJECTS),
 )
 INPUT_TABLES = (*MERGED_TABLES, JOBS)

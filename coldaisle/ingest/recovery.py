@@ -6,9 +6,9 @@ import polars as pl
 
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
-    GPU_IDENTITIES,
     INVENTORY,
     JOBS,
+    KEPT_BY_ENDS,
     NODE_STEPS,
     SWEEPS,
     TELEMETRY,
@@ -99,7 +99,7 @@ def _published_rows(lake: Lake, uses: Uses, table: Table, lost: Use) -> pl.DataF
         moved = {(time + clock.offset(day)).date() for time in lost.span for day in lost.days}
         rows = clock.moved(pl.concat(lake.read_day(JOBS, day) for day in sorted(moved)), back=True)
         rows = rows.filter(time_of(JOBS).is_between(lost.span[0], lost.span[1]))
-    elif table is GPU_IDENTITIES:
+    elif table in KEPT_BY_ENDS:
         # The table keeps only the ends of each day, which may lie outside the part's span.
         rows = lake.read(table, sorted(lost.days))
     elif table.daily:
@@ -112,7 +112,7 @@ def _published_rows(lake: Lake, uses: Uses, table: Table, lost: Use) -> pl.DataF
         )
     else:
         rows = lake.read(table)
-    has_every_row = table.daily and table not in (JOBS, GPU_IDENTITIES)
+    has_every_row = table.daily and table not in (JOBS, *KEPT_BY_ENDS)
     if rows.is_empty() or (has_every_row and len(rows) < lost.part.rows):
         return None
     others = [use for use in uses.stored(table) if not table.daily or use.days & lost.days]

@@ -16,9 +16,9 @@ import polars as pl
 from coldaisle.core.node_names import node_renames
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
-    GPU_IDENTITIES,
     INVENTORY,
     JOBS,
+    KEPT_BY_ENDS,
     NODE_SIGHTINGS,
     NODE_STEPS,
     REJECTS,
@@ -192,7 +192,7 @@ class Uses:
         inventories, jobs = names[INVENTORY.name], names[JOBS.name] | names[NODE_SIGHTINGS.name]
         sensors = (
             n
-            for table in (TELEMETRY, NODE_STEPS, SENSOR_THRESHOLDS, GPU_IDENTITIES)
+            for table in (TELEMETRY, NODE_STEPS, SENSOR_THRESHOLDS, *KEPT_BY_ENDS)
             for n in names[table.name]
         )
         return node_renames(

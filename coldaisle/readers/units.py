@@ -37,6 +37,11 @@ _SPELLINGS = {
     Unit("pct"): "% pct percent %rh rh",
     Unit("pct", 100): "ratio",
     Unit("cfm"): "cfm",
+    Unit("lpm"): "lpm lmin lpermin litersperminute litresperminute",
+    Unit("lpm", 60): "ls lps",
+    Unit("lpm", 1 / 60): "lh lph lhr",
+    Unit("lpm", 1000 / 60): "m3h m3hr",
+    Unit("lpm", 3.78541): "gpm galmin",
     Unit("mhz"): "mhz",
     Unit("mhz", 1e3): "ghz",
     Unit("mhz", 1e-3): "khz",
@@ -64,6 +69,9 @@ _RATE_SCALES = {
 }
 # A name that ends in such a unit, without brackets.
 _NAME_WITH_RATE = re.compile(r"(?i)(.+?)[\s_]+((?:[^\s_/]+[\s_]?)??(?:/|per[\s_])[km]wh)")
+_NAME_WITH_FLOW = re.compile(
+    r"(?i)(.*flow.*?)[\s_]+((?:l|m[3³]|gal)[/_](?:min|s|hr?)|lit\w+minute)"
+)
 
 _MAX_REMARKED_CHARS = 200
 
@@ -74,7 +82,7 @@ def parse_unit(text: str) -> Unit | None:
     if rate := _RATE.fullmatch(text.strip()):
         scales = (n for words, n in _RATE_SCALES.items() if re.fullmatch(words, rate[1].lower()))
         return Unit("per_kwh", next(scales, 1) / (1000 if rate[2] in "mM" else 1))
-    plain = text.casefold().replace("℃", "c").replace("℉", "f")
+    plain = text.casefold().replace("℃", "c").replace("℉", "f").replace("³", "3")
     # Removing punctuation also removes the remains of a degree sign that was wrongly decoded.
     return _UNITS.get(re.sub(r"[^a-z%0-9]", "", plain))
 
@@ -100,6 +108,8 @@ def split_unit(name: str) -> tuple[str, str]:
         return bracketed[1], bracketed[2]
     if name.lower().endswith("wh") and (rate := _NAME_WITH_RATE.fullmatch(name[:200])):
         return rate[1], rate[2]
+    if flow := _NAME_WITH_FLOW.fullmatch(name[:200]):
+        return flow[1], flow[2]
     suffixed = re.fullmatch(r"(.+?)(?:[\s_,/]+|(?=[°%]))((?:deg(?:rees)?[\s_]|°)?[^\s_,/°]+)", name)
     if suffixed and (unit := parse_unit(suffixed[2])) and unit.base != "other":
         return suffixed[1], suffixed[2]

@@ -15,6 +15,8 @@ from .units import Unit, parse_unit, split_unit
 
 # The rank of a sensor whose name is unknown, and whose column is inferred from its part and unit.
 INFERRED = 10_000
+# The `form` of a column that holds a version, which is text.
+VERSION = "version"
 # For each part of a node, the column that each quantity measured on it belongs to.
 _COLUMNS_OF_PARTS = {
     "cpu": {"c": "cpu_c", "w": "cpu_power_w", "pct": "cpu_pct", "mhz": "cpu_mhz"},
@@ -25,6 +27,14 @@ _COLUMNS_OF_PARTS = {
     "inlet": {"c": "inlet_c"},
     "exhaust": {"c": "exhaust_c"},
     "node": {"w": "power_w"},
+}
+# The part of a series that no node reports, and what a node's sensors measure there.
+NO_NODE = "facility"
+_WITHOUT_NODE = {
+    "coolant_in_c": "water_supply_c",
+    "coolant_out_c": "water_return_c",
+    "coolant_flow_lpm": "water_flow_lpm",
+    "coolant_leak": "water_leak",
 }
 # Names that give only the quantity, and leave it to the part to say what is measured.
 _BARE_NAMES = {
@@ -52,8 +62,8 @@ _MAX_NUMBER_CHARS = 24
 class SensorName(NamedTuple):
     """All that an input says about which sensor a reading comes from.
 
-    `sensor` names the quantity as the input spells it. `part` is a key of `_COLUMNS_OF_PARTS`, and
-    `number` says which of those parts it is. All but `sensor` may be empty.
+    `sensor` names the quantity as the input spells it. `part` is `NO_NODE` or a key of
+    `_COLUMNS_OF_PARTS`, and `number` says which such part it is. All but `sensor` may be empty.
     """
 
     sensor: str
@@ -62,7 +72,7 @@ class SensorName(NamedTuple):
     number: str = ""
 
     def __str__(self) -> str:
-        details = " ".join(filter(None, self[1:]))
+        details = " ".join(word for word in self[1:] if word not in ("", NO_NODE))
         return f"{self.sensor} [{details}]" if details else self.sensor
 
 
@@ -73,7 +83,7 @@ class Sensor:
     If two sensors fill the same column, the reading of the one with the lower `rank` is used.
     `form` is empty unless the column has to be worked out, as from a counter. `limit_c` is its
     own default limit, if it needs another than its signal's. A reading of `absent` means that the
-    hardware has no such sensor.
+    hardware has no such sensor. `on_node` is its column if it comes with a node's readings.
     """
 
     column: str
@@ -82,6 +92,7 @@ class Sensor:
     form: str = ""
     limit_c: float | None = None
     absent: float | None = None
+    on_node: str = ""
 
     @property
     def summary(self) -> str:
@@ -103,7 +114,7 @@ class Sensor:
         return (declared and declared.valid) or (-math.inf, math.inf)
 
     def __str__(self) -> str:
-        if self.form:
+        if self.form and self.form != VERSION:
             return f"{self.column}, worked out"
         return self.column if self.unit == Unit(self.unit.base) else f"{self.column}, converted"
 
@@ -118,6 +129,8 @@ class Ignored:
         return f"ignored: {self.reason}"
 
 
+# The keys of a rule that are fields of `Sensor`.
+_TRAITS = ("form", "limit_c", "absent", "on_node")
 # A longer name is treated as unknown, and is not matched against the rules.
 _MAX_NAME_CHARS = 200
 UNKNOWN = Ignored("unknown sensor name; add it under [sensors] to read it")
@@ -138,6 +151,11 @@ def look_up_sensor(
     `site_names` holds the site's [sensors] settings, which take priority over the built-in rules.
     The other arguments are those of `SensorName`.
     """
+    if part == NO_NODE:
+        found = look_up_sensor(name, site_names, unit)
+        if isinstance(found, Sensor) and found.column in _WITHOUT_NODE:
+            return replace(found, column=_WITHOUT_NODE[found.column])
+        return found
     # LDMS can add `.value` to each name.
     label, unit_in_name = split_unit(name.removesuffix(".value"))
     known_unit = parse_unit(unit or unit_in_name)
@@ -155,6 +173,12 @@ def look_up_sensor(
     if part == "gpu" and isinstance(found, Sensor):
         return _site_sensor([found.column], site_names, found.unit) or found
     return found
+
+
+def is_of_room(name: str, site_names: Mapping[str, str], unit: str = "", part: str = "") -> bool:
+    """Return whether a name stands for a sensor of the room or the facility."""
+    found = look_up_sensor(name, site_names, unit, part)
+    return isinstance(found, Sensor) and found.is_room_sensor
 
 
 def is_plain_name(name: str, part: str) -> bool:
@@ -179,7 +203,8 @@ def _site_sensor(
     if column in (None, "ignore"):
         return Ignored('set to "ignore" under [sensors]') if column else None
     base = _column_unit(column)
-    return _in_unit(Sensor(column, unit if unit and unit.base == base else Unit(base), rank=-1))
+    unit = unit if unit and unit.base == base else Unit(base)
+    return _in_unit(Sensor(column, unit, rank=-1, form=VERSION if base == VERSION else ""))
 
 
 def _in_unit(sensor: Sensor) -> Sensor:
@@ -248,7 +273,7 @@ def _match_rules(label: str, unit: Unit | None, part: str) -> Sensor | Ignored:
         if unit is None and rule.get("needs_unit"):
             return NO_UNIT
         if sensor_column(column) and (unit is None or unit.base == usual.base):
-            traits = {name: rule[name] for name in ("form", "limit_c", "absent") if name in rule}
+            traits = {name: rule[name] for name in _TRAITS if name in rule}
             return _in_unit(Sensor(column, unit or usual, rank, **traits))
     return UNKNOWN
 

@@ -1,14 +1,15 @@
 """A simulated cluster whose faults and job energies are known, for the demo and the tests.
 
 Start at `simulate`. It creates the nodes (`fleet`), the faults that cost work (`health`) and the
-jobs (`jobs`, `waste`). It computes power and temperatures (`physics`, `gpus`, `facility`), writes
-them in the formats of a real site (`files`, `dcgm`), and counts the work that was lost (`losses`).
+jobs (`jobs`, `waste`). It computes power and temperatures (`physics`, `gpus`, `water`, `facility`),
+writes them in the formats of a real site (`files`, `dcgm`), and counts the work that was lost
+(`losses`).
 
 This package imports nothing from the rest of coldaisle, so the simulator shares no code with the
 analysis that it tests.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import timedelta
 from pathlib import Path
@@ -43,11 +44,13 @@ from .physics import SimulatedDay, simulate_room
 from .scoring import SimulatedCluster
 from .sweeps import TRUTH_COLUMNS, make_sweeps
 from .waste import gpu_rows, plant_waste
+from .water import Water, WaterFault, pdu_rows
 
-__all__ = ["TIMEZONE", "SimulatedCluster", "simulate"]
+__all__ = ["TIMEZONE", "SimulatedCluster", "WaterFault", "simulate"]
 
 # The cooling plant is sized as if each 8-GPU node were this many other nodes.
 _NODES_PER_GPU_NODE = 10
+_RACK_LIMITS_KW = {"skylake": 20, "milan": 28, "a100": 25, "h100": 34}
 
 
 def simulate(
@@ -68,6 +71,9 @@ def simulate(
     health_faults: Collection[str] = (),
     throttle_counters: bool = False,
     hpc_job: bool = True,
+    water_faults: Sequence[WaterFault] | None = None,
+    flow_sensors: bool = True,
+    pdus: bool = False,
 ) -> SimulatedCluster:
     """Simulate a cluster. Write its logs to `folder/raw` and the true answers to `folder/truth`.
 
@@ -83,6 +89,9 @@ def simulate(
     `throttle_counters`, DCGM also says why a clock is low. Without `hpc_job`, no log says which
     GPUs a job held. These two switches change nothing but the logs.
 
+    With `water_faults`, even none, a loop of water cools each rack of those nodes. Without
+    `flow_sensors`, no log has its flow. With `pdus`, each rack's power is logged and has a limit.
+
     The same arguments give the same data.
     """
     rng = np.random.default_rng(seed)
@@ -91,8 +100,8 @@ def simulate(
     truth.mkdir(exist_ok=True)
     fleet = make_fleet(nodes, days, fault_share, shared_faults, rng)
     # The optional parts have their own random numbers, so that they change nothing else.
-    waste_rng, facility_rng, gpu_rng, health_rng = (
-        np.random.default_rng([seed, part]) for part in (1, 2, 3, 4)
+    waste_rng, facility_rng, gpu_rng, health_rng, rack_rng = (
+        np.random.default_rng([seed, part]) for part in (1, 2, 3, 4, 5)
     )
     fleet = add_gpu_nodes(fleet, gpu_nodes, gpu_rng)
     health = plant_faults(fleet, health_faults, days, health_rng)
@@ -107,9 +116,14 @@ def simulate(
     losses: list[Loss] = []
 
     location = ["rack", "chassis", "slot"] if with_health else ["rack", "slot"]
-    fleet.select("node", *location, "node_type", "cores", "gpus", "memory_gb").write_csv(
-        raw / "nodes.csv"
-    )
+    inventory = fleet.select("node", *location, "node_type", "cores", "gpus", "memory_gb")
+    water = None if water_faults is None else Water(fleet, water_faults, rack_rng)
+    if water:
+        inventory = inventory.join(water.inventory(), "node", "left", maintain_order="left")
+    if pdus:
+        limits = fleet["node_type"].replace_strict(_RACK_LIMITS_KW)
+        inventory = inventory.with_columns(rack_limit_kw=limits)
+    inventory.write_csv(raw / "nodes.csv")
     accounted = jobs if hpc_job else jobs.with_columns(gpu_ids=pl.when(False).then("gpu_ids"))
     (raw / "sacct.psv").write_text(sacct_text(accounted, fleet, days))
     if health.faults.select(OUT_OF_SERVICE.any()).item():
@@ -145,6 +159,14 @@ def simulate(
             rows.write_csv(raw / "gpus" / path.name)
         if day.gpus:
             write_log(exporter.rows(number, day.gpus), raw / "dcgm" / path.name)
+        if water and day.water:
+            rows = water.node_rows(number, day.water, every_min, flow_sensors)
+            write_log(rows, raw / "coolant" / path.name)
+            write_log(water.cdu_rows(number, day.water, flow_sensors), raw / "cdu" / path.name)
+        if pdus:
+            write_log(
+                pdu_rows(fleet, number, day.signals["power"], rack_rng), raw / "pdus" / path.name
+            )
         if with_health:
             losses.extend(lost_work(jobs, health, number, day))
         nodes_w = day.signals["power"].sum(axis=1)
@@ -156,7 +178,7 @@ def simulate(
     # Each day is written while the next one is simulated. There is only one worker, so that the
     # random noise is always drawn in the same order.
     with ThreadPoolExecutor(1) as writer:
-        room = simulate_room(fleet, jobs, days, None, throttle_c or np.inf, health=health)
+        room = simulate_room(fleet, jobs, days, None, throttle_c or np.inf, 0, health, water)
         for number, day in enumerate(room):
             wait(writes[-1:])
             writes.append(writer.submit(write_day, number, day))

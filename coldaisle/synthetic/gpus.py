@@ -14,6 +14,7 @@ import polars as pl
 from .fleet import H100, IS_H100
 from .health import BADLY_COOLED, FAULT, GPU_LOST, Health
 from .jobs import MINUTES_PER_DAY, on_day
+from .water import Water
 
 TOP_MHZ = 1980
 IDLE_MHZ = 345
@@ -23,6 +24,8 @@ _SLOWDOWN_C = 87
 _IDLE_W, _READY_W, _LOST_W = 70, 120, 25
 # The thermal resistance between a healthy GPU and the air, at full airflow.
 _C_PER_W = 0.055
+# At its full flow of water, a cold plate has this share of that resistance.
+_PLATE_SHARE = 0.65
 # GPUs 4 to 7 stand behind 0 to 3. At full airflow, each watt in front warms their air this much.
 _PREHEAT_C_PER_W = 0.008
 # The typical temperature of the air that reaches a GPU.
@@ -148,14 +151,19 @@ class Gpus:
         """Return the fan speed that each node's hottest GPU asks for."""
         return np.asarray(0.4 + (self._temp_c.reshape(-1, H100.gpus).max(axis=1) - 45) / 65)
 
-    def step(self, minute: int, inlet_c: np.ndarray, flow: np.ndarray) -> np.ndarray:
-        """Simulate a minute, given the whole fleet's air. Return the GPUs' power in each node."""
+    def step(
+        self, minute: int, inlet_c: np.ndarray, flow: np.ndarray, water: Water | None
+    ) -> np.ndarray:
+        """Simulate a minute in the fleet's air or water. Return the GPUs' power in each node."""
         day, temp_c = self._day, self._temp_c
         flow = flow[self.hosts].repeat(H100.gpus)
         in_front_w = np.zeros((len(self.hosts), 2, H100.gpus // 2))
         in_front_w[:, 1] = self._power_w.reshape(in_front_w.shape)[:, 0]
         air_c = inlet_c[self.hosts].repeat(H100.gpus) + _PREHEAT_C_PER_W * in_front_w.ravel() / flow
         c_per_w = day.c_per_w[minute] + _C_PER_W * (1 / flow - 1) / 3
+        if water:
+            air_c, resistance = (values.repeat(H100.gpus) for values in water.at_chips(minute))
+            c_per_w = day.c_per_w[minute] + _C_PER_W * (_PLATE_SHARE * resistance - 1)
         # At this power, the GPU would end the minute exactly at its slowdown temperature.
         bearable_w = (temp_c + (_SLOWDOWN_C - temp_c) / _RESPONSE - air_c) / c_per_w
         clock = _clock_within(np.minimum(bearable_w, _CAP_W), day.switching_w[minute])

@@ -15,6 +15,7 @@ from .fleet import without_h100_gpus
 from .gpus import GpuDay, Gpus
 from .health import FAULT, Health
 from .jobs import MINUTES_PER_DAY, on_day
+from .water import Water
 
 # The share of the gap to its steady value that each quantity closes in one minute.
 _CHIP_RESPONSE = 0.33  # CPU and GPU temperature.
@@ -49,13 +50,15 @@ class SimulatedDay:
     """One day's readings without noise, and the true energy that each job used on that day.
 
     Each array in `signals` has a row per minute and a column per node. `supply_c` is the
-    temperature of the room's supply air in each minute. `gpus` holds the GPUs of the 8-GPU nodes.
+    temperature of the room's supply air in each minute. `gpus` holds the GPUs of the 8-GPU nodes,
+    and `water` their coolant.
     """
 
     signals: dict[str, np.ndarray]
     supply_c: np.ndarray
     job_energy: pl.DataFrame
     gpus: GpuDay | None
+    water: dict[str, np.ndarray] | None = None
 
 
 def simulate_room(
@@ -66,6 +69,7 @@ def simulate_room(
     throttle_c: float = np.inf,
     supply_rise_c: float = 0,
     health: Health | None = None,
+    water: Water | None = None,
 ) -> Iterator[SimulatedDay]:
     """Simulate the nodes while they run the jobs, and yield one day at a time.
 
@@ -77,7 +81,7 @@ def simulate_room(
     time. `supply_rise_c` warms the supply air.
 
     With `health`, its faults act too, and each GPU of the 8-GPU nodes is simulated by itself. For
-    that, `jobs` also needs the columns node_type, app and gpu_ids.
+    that, `jobs` also needs the columns node_type, app and gpu_ids. `water` cools those nodes.
     """
     gpus = None
     if health and len(health.gpu_hosts):
@@ -104,13 +108,15 @@ def simulate_room(
         supply_c = _supply_c(day, days) + supply_rise_c
         faults = _fault_effects(fleet, min(day, days - 1)) | _health_effects(health, day)
         gpu_day = gpus.begin_day(day) if gpus else None
-        signals = _simulate_day(node, faults, work, state, supply_c, throttle_c, gpus)
+        water_day = water.begin_day(day) if water else None
+        signals = _simulate_day(node, faults, work, state, supply_c, throttle_c, gpus, water)
         energy = _job_energy(today, node, work, signals)
         yield SimulatedDay(
             signals | {"cpu_use": work["cpu"], "mem_use": work["mem"]},
             supply_c,
             pl.concat([energy, gpu_day.job_energy()]) if gpu_day else energy,
             gpu_day,
+            water_day,
         )
 
 
@@ -184,6 +190,7 @@ def _simulate_day(
     supply_c: np.ndarray,
     throttle_c: float,
     gpus: Gpus | None,
+    water: Water | None,
 ) -> dict[str, np.ndarray]:
     """Simulate one day minute by minute, and return each signal by minute and node.
 
@@ -210,7 +217,9 @@ def _simulate_day(
         )
         hottest = (sockets + fault["cpu_error_c"]).max(axis=0)
         fan_target = 0.4 + np.maximum(hottest - 58, 0) / 110 + 0.06 * work["gpus"][minute]
-        if gpus:
+        if water:
+            fan_target[water.hosts] = 0.4
+        elif gpus:
             fan_target[gpus.hosts] = np.maximum(fan_target[gpus.hosts], gpus.fan_target())
         fan += _FAN_RESPONSE * (np.minimum(fan_target, 1) - fan)
         flow = fan * fault["airflow"]
@@ -227,7 +236,7 @@ def _simulate_day(
             + 0.6 * node["full_cfm"] * fan**3
         )
         if gpus:
-            out["h100_w"][minute, gpus.hosts] = gpus.step(minute, inlet, flow)
+            out["h100_w"][minute, gpus.hosts] = gpus.step(minute, inlet, flow, water)
             power += out["h100_w"][minute]
         w_per_c = _W_PER_CFM_C * node["full_cfm"] * flow
         resistance = (
@@ -237,8 +246,14 @@ def _simulate_day(
             * (0.5 + 0.35 * flow**-0.7)
         )
         air = np.stack([inlet, inlet + socket_w[0] / w_per_c]) + fault["preheat_c"]
+        to_air_w = power
+        if water:
+            wet, to_air_w = water.hosts, power.copy()
+            air[:, wet], plate = water.at_chips(minute)
+            resistance[:, wet] = 0.8 * (node["socket_c_per_w"] * node["mounting"])[wet] * plate
+            to_air_w[wet] = water.step(minute, power[wet])
         sockets += _CHIP_RESPONSE * (air + resistance * socket_w - sockets)
-        exhaust += _EXHAUST_RESPONSE * (inlet + power / w_per_c - exhaust)
+        exhaust += _EXHAUST_RESPONSE * (inlet + to_air_w / w_per_c - exhaust)
         gpu += _CHIP_RESPONSE * (inlet + gpu_rise[minute] * (0.6 + 0.25 / flow) - gpu)
         now = (inlet, exhaust, *sockets, gpu, fan, flow, socket_w.sum(axis=0), power, clock)
         for name, value in zip(_SIGNALS, now, strict=True):

@@ -1,6 +1,6 @@
 """The alerts: which of the board's signs someone should hear of, and in what words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -15,6 +15,7 @@ from coldaisle.core.tables import SENSORS_WITH_LIMITS
 
 from .acknowledged import SILENT, uncovered
 from .board import Board, Sign
+from .racks import SHARED_KEYS, Shared
 from .state import Alert, Record
 from .wording import describe
 
@@ -103,6 +104,16 @@ class Alerts:
                 since = record.sources[key.removeprefix("source ")].newest or wall_time
                 self._start(key, "silent", [], since, summary)
 
+    def update_shared(self, wanted: Iterable[Shared]) -> None:
+        """Keep exactly these alerts about racks and CDUs in force."""
+        alerts, by_key = self.record.alerts, {one.key: one for one in wanted}
+        for key in sorted(alerts.keys() - by_key.keys()):
+            if key.partition(" ")[0] in SHARED_KEYS:
+                self._end(key, self.record.clock)
+        for key, kind, since, summary in by_key.values():
+            if key not in alerts:
+                self._start(key, kind, [], since, summary)
+
     def tell_of_gap(self, start: float, end: float) -> None:
         """Tell of a time without any readings, unless an alert did so while it lasted."""
         record = self.record
@@ -133,7 +144,7 @@ class Alerts:
         names = {*self.board.names, *self._rooms}
         for key in list(self.record.alerts):
             kind, _, name = key.partition(" ")
-            if kind not in ("source", _COLLECTOR) and name not in names:
+            if kind not in ("source", _COLLECTOR, *SHARED_KEYS) and name not in names:
                 self._end(key, self.record.clock)
 
     def in_room_event(self, time: float) -> np.ndarray:

@@ -60,6 +60,7 @@ class ModelledSignal:
             beside_w = gpus_w[hosts] - (0 if self.signal.shares_load else peak_w)
             at, (idle_w, full_w) = np.arange(len(hosts)), model.load_w[:, [0, -1]].T
             curve_c = model.predict(at, known_or(peak_w), inlet_c[hosts], beside_w)
+            curve_c += known_or(now("coolant_in_c")[hosts] - model.coolant_c)
             is_known = (peak_w - idle_w) / (full_w - idle_w) <= _BEYOND_CURVE
             expected[cells] = np.where(is_known, curve_c, np.nan)
             place[cells] = (load_w - idle_w) / (full_w - idle_w)

@@ -13,7 +13,7 @@ from coldaisle.core.tables import TELEMETRY
 # The board keeps the readings for the checks under their names with this in front, as they were
 # sent, and so with a lost GPU's repeated values.
 _SENT = "sent_"
-_COLUMNS = re.compile(r"power_w|cpu_(c|pct|mhz)|gpu.*")
+_COLUMNS = re.compile(r"power_w|cpu_(c|pct|mhz)|gpu.*|coolant_leak")
 
 
 def health_columns(columns: Iterable[str]) -> list[str]:

@@ -27,6 +27,7 @@ from .board import SENSORS, Board, single_sensors
 from .clock import without_stray_times
 from .health import health_columns
 from .jobs import follow_jobs, still_matter
+from .racks import shared_alerts
 from .sources import read_news, skip_what_is_stored
 from .state import State
 from .usual import FANS, MODEL_OF, MODEL_TABLES, last_stored_steps, usual_by_node
@@ -68,6 +69,7 @@ def run_pass(site: SitePaths, state: State, wall_time: float) -> Outcome:
     if record.clock != before or not record.moved_at:
         record.moved_at = wall_time
     alerts.update(record.clock)
+    alerts.update_shared(shared_alerts(state, news, board.usual, settings))
     alerts.update_sources(news.failures, wall_time)
     alerts.describe_present()
     alerts.queue_news()
@@ -109,7 +111,7 @@ def _take_up_models(site: SitePaths, state: State) -> bool:
     """Work out what is usual again if the nightly run has new models. Return whether it had.
 
     A node that has worsened keeps its earlier model. The new one has begun to learn the fault, and
-    would end the alert although nothing was repaired.
+    would end the alert although nothing was repaired. A deliberate change does end it.
     """
     version = fingerprint(code_version(usual_by_node), [site.lake.version(t) for t in MODEL_TABLES])
     if version == state.record.models_version:
@@ -119,7 +121,10 @@ def _take_up_models(site: SitePaths, state: State) -> bool:
         raise UsageError(f"{site.root} has no nodes to watch yet. Start with `coldaisle run`.")
     if (earlier := state.tables.get("usual")) is not None:
         is_worse = Board(earlier, state.arrays, site.settings).raised("worsened")
-        kept = earlier.filter(is_worse).select("node", cs.starts_with(MODEL_OF, "usual_"), *FANS)
+        kept = earlier.filter(is_worse)
+        if "changed_at" in kept:
+            kept = kept.join(usual, ["node", "changed_at"], "semi", nulls_equal=True)
+        kept = kept.select("node", cs.starts_with(MODEL_OF, "usual_"), *FANS)
         usual = usual.update(kept, on="node", include_nulls=True).sort("node")
         rows = usual.select("node").join(
             earlier.with_row_index(), "node", "left", maintain_order="left"

@@ -12,7 +12,7 @@ import polars as pl
 from coldaisle.core.errors import ReadError, SourceError
 from coldaisle.core.node_names import node_renames
 from coldaisle.core.settings import Source
-from coldaisle.core.tables import JOBS, TELEMETRY
+from coldaisle.core.tables import JOBS, ROOM_READINGS, TELEMETRY
 from coldaisle.ingest.app_names import apply_app_rules
 from coldaisle.ingest.counting import admitted_loads
 from coldaisle.ingest.discovery import source_files
@@ -45,11 +45,12 @@ _COUNTER_LIFE = timedelta(hours=1)
 
 @dataclass
 class News:
-    """New rows of `telemetry` and of `jobs`, and why each source that failed could not be read."""
+    """New rows of `telemetry`, `jobs` and `room_readings`, and why any source could not be read."""
 
     readings: list[pl.DataFrame] = field(default_factory=list)
     jobs: list[pl.DataFrame] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
+    room: list[pl.DataFrame] = field(default_factory=list)
 
 
 def skip_what_is_stored(site: SitePaths, state: State) -> None:
@@ -166,7 +167,9 @@ class _SourceReader:
         )
         try:
             found = [
-                (t, rows) for t, rows in read_file(path, self.context) if t in (TELEMETRY, JOBS)
+                (t, rows)
+                for t, rows in read_file(path, self.context)
+                if t in (TELEMETRY, JOBS, ROOM_READINGS)
             ]
         except ReadError as error:
             log.warning("%s: %s", subject, error)
@@ -178,6 +181,8 @@ class _SourceReader:
         for table, rows in found:
             if table is JOBS:
                 self.news.jobs.append(JOBS.conform(rows))
+            elif table is ROOM_READINGS:
+                self.news.room.append(rows.with_columns(time - offset).filter(time <= latest))
             elif len(rows := rows.with_columns(time - offset).filter(time <= latest)):
                 self.news.readings.append(rows)
                 newest = rows.select(time.max().dt.epoch("ms") / 1000).item()
@@ -223,4 +228,5 @@ def _with_site_names(news: News, nodes: pl.Series, site: SitePaths) -> News:
         [rows.with_columns(pl.col("node").replace(renames)) for rows in news.readings],
         [apply_app_rules(rows, apps) if apps else rows for rows in jobs],
         news.failures,
+        news.room,
     )

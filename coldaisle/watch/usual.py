@@ -14,6 +14,7 @@ from coldaisle.core.tables import (
     HEALTH_EPISODES,
     HEALTH_NORMS,
     HEAT_MODELS,
+    NODE_CHANGES,
     NODE_DAYS,
     NODE_LIMITS,
     NODE_PEERS,
@@ -77,6 +78,11 @@ def usual_by_node(lake: Lake, settings: Settings) -> pl.DataFrame:
     facts: tuple[pl.DataFrame | pl.LazyFrame, ...] = (
         lake.scan(NODE_PEERS).select("node", "peers", "liquid"),
         lake.scan(NODE_STATUS).select("node", "status", "problems", "as_of", "acknowledged_until"),
+        # A model has learnt a change only once a later day is in the look-back.
+        lake.scan(NODE_CHANGES)
+        .filter(pl.col("time").dt.date() < pl.lit(as_of, pl.Date))
+        .group_by("node")
+        .agg(changed_at=pl.max("time")),
         limits_to_join(limits),
         _alert_levels(limits, models, highs, settings.thermal.margin_c),
         habits.join(last_heard, "node", "left"),

@@ -38,6 +38,7 @@ class NoteKind(StrEnum):
     """A kind of note. `ack` acknowledges a node's known problem."""
 
     REPAIR = "repair"
+    CHANGE = "change"
     ACK = "ack"
     INCIDENT = "incident"
 
@@ -135,8 +136,8 @@ def note(
         list[str] | None,
         typer.Argument(
             metavar="[NODES]...",
-            help="The nodes that the note is about, such as n07 or 'n[01-04]'. An incident without"
-            " nodes covers all nodes.",
+            help="The nodes that the note is about, such as n07 or 'n[01-04]'. A change or an"
+            " incident without nodes covers all nodes.",
         ),
     ] = None,
     at: Annotated[
@@ -164,9 +165,10 @@ def note(
     site: SiteOption = Path(),
     style: FormatOption = Format.TABLE,
 ) -> None:
-    """Record a repair, a known problem or an incident.
+    """Record a repair, a deliberate change, a known problem or an incident.
 
-    After a `repair`, later runs check whether it worked. An `ack` takes a node off the list of
+    After a `repair`, later runs check whether it worked. After a `change`, such as a BIOS update,
+    they measure its effect, and take that as the new normal. An `ack` takes a node off the list of
     tickets and silences its alerts. The readings during an `incident` are left out of the thermal
     models.
 

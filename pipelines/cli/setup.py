@@ -152,7 +152,7 @@ def demo(
     The command writes simulated logs to DIR/raw and the list of simulated faults to DIR/truth.
     It then creates a site in DIR and runs the nightly job on it.
     """
-    from coldaisle.synthetic import TIMEZONE, simulate
+    from coldaisle.synthetic import TIMEZONE, WaterFault, simulate
 
     marker = folder / ".demo"
     if folder.exists() and any(folder.iterdir()) and not marker.exists():
@@ -177,6 +177,8 @@ def demo(
         gpu_nodes=gpu_nodes,
         health_faults=_DEMO_HEALTH_FAULTS[: max(2, gpu_nodes // 2)],
         throttle_counters=True,
+        water_faults=[WaterFault("clog", 0.55 * days, 0.45, loop=(gpu_nodes - 1) // 8, days=3)],
+        pdus=True,
     )
     sources = (Source(name="simulation", path="raw"),)
     _create_site(

@@ -1,4 +1,4 @@
-"""The command `show`, which tells the story of one node, GPU, job or user."""
+"""The command `show`, which tells the story of one node, GPU, rack, job or user."""
 
 import re
 from functools import partial
@@ -27,17 +27,13 @@ _REWRITTEN = [table for table in TABLES.values() if table not in (TELEMETRY, NOD
 
 def show(
     kind: Annotated[Kind, typer.Argument(help="What to look up.")],
-    name: Annotated[
-        str, typer.Argument(help="The node's or user's name, the job's ID, or NODE:N for a GPU.")
-    ],
+    name: Annotated[str, typer.Argument(help="The name, the job's ID, or NODE:N for a GPU.")],
     sites: SitesOption = None,
     style: FormatOption = Format.TABLE,
     in_full: Annotated[bool, typer.Option("--all", help="Show every row of long tables.")] = False,
-    days: Annotated[
-        int, typer.Option(min=1, help="The number of days of a node's or GPU's daily readings.")
-    ] = 28,
+    days: Annotated[int, typer.Option(min=1, help="The number of days of daily readings.")] = 28,
 ) -> None:
-    """Show what is known about one node, GPU, job or user, from all of the site's history.
+    """Show what is known about one node, GPU, rack, job or user, from all of the site's history.
 
     JSON has every figure and table, and CSV has the figures without the tables. With several
     sites, the command answers for each one that knows the name.
@@ -53,9 +49,13 @@ def show(
     if not stories:
         known = pl.concat(known_names(view, kind) for view in views.values()).unique()
         close = suggestions(name, known)
-        listing = {"node": "nodes", "gpu": "components", "job": "jobs", "user": "user_profiles"}[
-            kind
-        ]
+        listing = {
+            "node": "nodes",
+            "gpu": "components",
+            "rack": "rack_days",
+            "job": "jobs",
+            "user": "user_profiles",
+        }[kind]
         hint = (
             f"Did you mean {', '.join(close)}?"
             if close

@@ -78,6 +78,14 @@ def whatif(
     end_waste: Annotated[
         bool, typer.Option("--end-waste", help="Show the saving of ending the jobs' waste.")
     ] = False,
+    add: Annotated[
+        int | None,
+        typer.Option(min=1, max=1000, metavar="N", help="Say whether N more nodes fit --rack."),
+    ] = None,
+    node_type: Annotated[
+        str, typer.Option("--type", metavar="TYPE", help="With --add, the type of the nodes.")
+    ] = "",
+    rack: Annotated[str, typer.Option(metavar="NAME", help="With --add, the rack.")] = "",
     hold: Annotated[
         bool, typer.Option("--hold", help="Do not start any job earlier than it really started.")
     ] = False,
@@ -101,6 +109,13 @@ def whatif(
     --from and --to, it covers the newest days of data. The results are modelled, and nothing is
     stored.
     """
+    if add or node_type or rack:
+        from .capacity import add_nodes
+
+        if not add or first or last:
+            raise UsageError("--type and --rack go with --add N, and with neither --from nor --to.")
+        add_nodes(SitePaths.open(site), add, node_type, rack, style)
+        return
     from coldaisle.analysis.savings import options
     from coldaisle.analysis.savings.stages import priced, warmer_supplies
     from coldaisle.placement.replay.from_lake import (

@@ -40,7 +40,7 @@ from coldaisle.lake.code_version import code_version
 from coldaisle.lake.fingerprint import fingerprint, fingerprint_many_rows
 
 from ..view import View
-from . import Story, gpus, jobs, nodes
+from . import Story, gpus, jobs, nodes, racks
 from .layout import Kind
 from .text import SIGNIFICANT_DIGITS
 from .users import user_story
@@ -86,6 +86,10 @@ def write_data_files(view: View, root: Path) -> None:
     user_parts = 1 + len(users["jobs"]) // _JOBS_PER_USER_FILE
     files.write_story("users", "user_name", user_parts, users)
     files.write_names("user", users["facts"], "user_name", _path("users", "user_name", user_parts))
+    named = racks.rack_names(view)
+    story, parts = racks.rack_story(view, named, view.chart_days), 1 + len(named) // 20
+    files.write_story("racks", "name", parts, story)
+    files.write_names("rack", story["facts"], "name", _path("racks", "name", parts))
     files.finish()
 
 

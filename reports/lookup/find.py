@@ -1,11 +1,11 @@
-"""The search for one node, GPU, job or user in all of a site's history."""
+"""The search for one node, GPU, rack, job or user in all of a site's history."""
 
 import difflib
 
 import polars as pl
 
 from coldaisle.analysis.workload.totals import job_totals, waste_totals
-from coldaisle.core.tables import COMPONENTS, JOB_WASTE, JOBS, NODE_DAYS, NODES
+from coldaisle.core.tables import COMPONENTS, JOB_WASTE, JOBS, NODE_DAYS, NODES, RACK_DAYS
 
 from ..view import View
 from . import Story
@@ -13,6 +13,7 @@ from .gpus import daily_work, gpu_story, named_cards
 from .jobs import days_of, job_readings, job_story, priced_jobs, rows_about, runs_on
 from .layout import Kind
 from .nodes import daily_readings, node_story
+from .racks import rack_names, rack_story
 from .users import user_story
 
 # The most names that are suggested after a near miss.
@@ -22,7 +23,7 @@ _MAX_COMPARED = 3000
 
 
 def find(view: View, kind: Kind, name: str, days: int) -> Story | None:
-    """Return the story of a node, GPU, job or user, or None if the site has none by that name.
+    """Return the story of a node, GPU, rack, job or user, or None if there is none by that name.
 
     A node's or GPU's story has its readings of the last `days` days on which the site has any.
     """
@@ -30,6 +31,9 @@ def find(view: View, kind: Kind, name: str, days: int) -> Story | None:
         return _find_node(view, name, days)
     if kind == "gpu":
         return _find_gpu(view, name, days)
+    if kind == "rack":
+        found = rack_names(view).filter(pl.col("name").str.to_lowercase() == name.lower())
+        return rack_story(view, found, view.lake.days(RACK_DAYS)[-days:]) if len(found) else None
     return _find_job(view, name) if kind == "job" else _find_user(view, name)
 
 
@@ -90,6 +94,8 @@ def known_names(view: View, kind: Kind) -> pl.Series:
     """Return the names of a kind that the site knows, with pseudonyms in place of users' names."""
     if kind == "gpu":
         return named_cards(view.lake.read(COMPONENTS))["gpu"]
+    if kind == "rack":
+        return rack_names(view)["name"]
     table, column = {"node": (NODES, "node"), "job": (JOBS, "job_id"), "user": (JOBS, "user_name")}[
         kind
     ]

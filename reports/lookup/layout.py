@@ -3,7 +3,7 @@
 A sentence has fields in braces, such as `{kwh:amount}`, and is left out if one of them is unknown.
 After the colon comes a number format such as `,.1f`, `+.1f` or `.0%`, or one of these styles:
 
-- `node`, `nodes`, `gpu`, `job`, `user`, `report`: links
+- `node`, `nodes`, `gpu`, `rack`, `job`, `user`, `report`: links
 - `time`, `duration` (of seconds), `money`, and `amount` (three digits, or whole numbers)
 - `words`, which replaces underscores, and `code`, for text with commands between backticks
 - `if`, which shows nothing, but leaves the sentence out unless the field is true
@@ -17,8 +17,8 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator
 
-Kind = Literal["node", "gpu", "job", "user"]
-KINDS: tuple[Kind, ...] = ("node", "gpu", "job", "user")
+Kind = Literal["node", "gpu", "rack", "job", "user"]
+KINDS: tuple[Kind, ...] = ("node", "gpu", "rack", "job", "user")
 
 
 class Piece(NamedTuple):

@@ -7,6 +7,7 @@ from datetime import date
 import polars as pl
 
 from coldaisle.analysis.attention import wording
+from coldaisle.analysis.facility.racks import RACK
 from coldaisle.analysis.thermal.components import LOAD_W
 from coldaisle.analysis.thermal.limits import limits_to_join
 from coldaisle.core.tables import (
@@ -37,6 +38,7 @@ from ..view import View
 from . import Story
 from .gpus import IS_GPU, named_cards, troubles_of
 from .layout import layout
+from .racks import rack_names
 
 # The peers' readings are grouped into this many bins between 0 and the 99th percentile of x.
 _BINS = 20
@@ -73,6 +75,7 @@ def node_story(view: View, jobs: pl.DataFrame, wanted: pl.Expr) -> Story:
         limits_to_join(limits),
         hotspots,
         tickets,
+        facts.join(rack_names(view), RACK, nulls_equal=True).select("node", rack_name="name"),
     ):
         facts = facts.join(more, "node", "left", validate="1:1", maintain_order="left")
     place = (pl.format(f"{name} {{}}", name) for name in LOCATION_COLUMNS)

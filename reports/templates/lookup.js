@@ -24,6 +24,7 @@ const STYLES = {
   if: () => "",
   node: link("node"),
   gpu: link("gpu"),
+  rack: link("rack"),
   job: link("job"),
   user: link("user"),
   nodes: names => [

@@ -61,7 +61,7 @@ function nearMisses(names, wanted) {
 async function search(sites, typed) {
   const wanted = typed.trim();
   const lists = [], exact = [];
-  for (const kind of ["node", "gpu", "user", "job"]) {
+  for (const kind of ["node", "gpu", "rack", "user", "job"]) {
     // The list of jobs is by far the longest, and a name that was found is rarely a job's too.
     // A GPU's name holds its node's, so GPUs are searched only for a name with a colon, or a UUID.
     if (kind === "gpu" && !/:|^gpu[-_]|^[0-9a-f-]{12,}$/i.test(wanted)) continue;
@@ -83,7 +83,7 @@ async function search(sites, typed) {
   const closeCount = missed.reduce((count, [names]) => count + names.length, 0);
   const items = exact.length ? exact : close;
   const lead = exact.length ? "These have that name:"
-    : !close.length ? "These pages have no node, job or user with that name, or one like it."
+    : !close.length ? "These pages have no node, rack, job or user with that name, or one like it."
     : `These pages have nothing with that name. Did you mean one of these${closeCount > close.length ? ` (${close.length} of ${closeCount.toLocaleString("en")})` : ""}?`;
   return [
     make("h1", {}, `Search for ${wanted}`),

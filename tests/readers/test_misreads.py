@@ -46,7 +46,7 @@ def readings(tables):
         ("HGX_Chassis_0_TotalHSC_Power_0", "W", "Chassis", None),
         ("HGX_GPU_SXM_3_DRAM_0_Temp_0", "Cel", "GPU", "gpu3_mem_c"),
         ("HGX_GPU_SXM_3_TEMP_1", "Cel", "GPU", None),
-        ("Outlet Temp", "Cel", "LiquidOutlet", None),
+        ("Outlet Temp", "Cel", "LiquidOutlet", "coolant_out_c"),
         ("Power", "W", "Pump", None),
         ("Total Power", "W", "GPUSubsystem", None),
         ("HGX Chassis 0 Inlet 0 Temp", "Cel", "Intake", None),

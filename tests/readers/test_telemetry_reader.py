@@ -52,7 +52,7 @@ def test_vendor_names_map_to_the_right_column(column, names):
     [
         "CPU 1 DTS",
         "P1 Therm Mgn",
-        "Inlet Water Temp",
+        "Cold Plate Temp",
         "Chassis Power",
         "PSU Power",
         "PSU1 FAN_A",

@@ -18,6 +18,7 @@ from ..health.wording import sentence_of
 from ..thermal.absences import absences
 from ..thermal.limits import limits_to_join
 from .evidence import IS_THROTTLING, Inputs, days_over_limits
+from .loops import loop_tickets
 from .status import Status
 from .wording import CAUSE_LABEL, room_event_sentence, shift_sentence
 
@@ -34,6 +35,10 @@ def changes(inputs: Inputs, statuses: list[Status]) -> pl.DataFrame:
         *_states(inputs),
         *_causes(inputs),
         *_rooms(inputs),
+        *(
+            (one["since"], None, "room", f"{one['title']}.")
+            for one in loop_tickets(inputs.loop_troubles, {})
+        ),
         *_expired_notes(inputs, statuses),
     ]
     found = pl.DataFrame(rows, CHANGES.schema, orient="row")

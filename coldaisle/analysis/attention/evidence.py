@@ -64,6 +64,8 @@ class Inputs(NamedTuple):
     repairs: pl.DataFrame
     room_events: pl.DataFrame
     room_steps: pl.DataFrame
+    loop_troubles: pl.DataFrame
+    rack_days: pl.DataFrame
 
 
 def node_evidence(inputs: Inputs, over_defaults: pl.DataFrame) -> pl.DataFrame:
@@ -96,6 +98,10 @@ def node_evidence(inputs: Inputs, over_defaults: pl.DataFrame) -> pl.DataFrame:
         "shift": _current_rises(inputs.node_shifts.filter(scope="node"), as_of),
         "fleet_shift": _current_rises(inputs.node_shifts.filter(scope="fleet"), as_of),
         "hotspot": hotspots,
+        "loop": inputs.loop_troubles.filter(pl.col("trouble") != "leak")
+        .with_columns(node="nodes")
+        .explode("node")
+        .drop("nodes", "loops"),
         "fan": _ongoing(recent, fan_ratio, fan_ratio < SLOW_FAN_RATIO),
         # Steady air can hold an inlet reading for a day, so that sensor alone needs two days.
         "stuck": _ongoing(recent, pl.col("stuck"), pl.col("stuck").list.len() > 0).filter(
@@ -237,7 +243,9 @@ def _throttling(inputs: Inputs, recent: pl.DataFrame) -> pl.DataFrame:
     """Return the nodes that heat has slowed since their last repair or fall in temperature."""
     day, hours = pl.col("day"), pl.max_horizontal("cpu_throttled_h", "gpu_throttled_h")
     falls = inputs.node_shifts.filter(pl.col("after_c") < pl.col("before_c"))
-    days = since_last_change(recent, inputs.notes, falls).filter(~pl.col("disturbed"), hours > 0)
+    days = since_last_change(recent, inputs.notes.filter(kind="repair"), falls).filter(
+        ~pl.col("disturbed"), hours > 0
+    )
     spans = days.group_by("node").agg(since=day.min(), last_day=day.max())
     return sum_over_days(days, ["node"]).filter(IS_THROTTLING).join(spans, "node")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from coldaisle.core.tables.signals import listed_words
 
-from ..health.checks import CHECKS
+from ..health.checks import CHECKS, LEAK_HARM
 from ..health.speed import HOT_C
 from ..health.wording import sentence_of, title_of
 from ..health.xids import HARDWARE_XIDS
@@ -76,7 +76,7 @@ def _problem(node: Node, kind: str, status: str) -> Problem | None:
     if hot := _parts([row for row in lead if kind == "slow" and (row["high_c"] or 0) >= HOT_C]):
         action = advice_on_cooling(node, hot)
     sentences = [_sentence(rows, kind) for rows in groups]
-    if kind == "fault":
+    if kind == "fault" and check.part == "gpu":
         sentences += [*_outage(explained), *_failures_before(troubles), *_uuids(troubles)]
         if all(row["is_over"] for row in troubles) and any(
             CHECKS[row["check"]].stops_gpu for row in troubles
@@ -98,8 +98,8 @@ def _problem(node: Node, kind: str, status: str) -> Problem | None:
         min(starts).date(),
         " ".join(sentences),
         action,
-        _HARMS[status],
-        f"node-{node['node']}" if check.part == "gpu" else check.name,
+        LEAK_HARM if check.name == "leak" else _HARMS[status],
+        f"node-{node['node']}" if kind == "fault" or check.part == "gpu" else check.name,
         parts,
         by_chassis=kind == "slow" and check.part == "cpu",
         kind=kind,

@@ -13,7 +13,9 @@ from coldaisle.core.tables import (
     HEALTH_EPISODES,
     HOTSPOT_EPISODES,
     HOTSPOTS,
+    LOOP_TROUBLES,
     LOST_HOURS,
+    NODE_CHANGES,
     NODE_DAYS,
     NODE_LIMITS,
     NODE_PEERS,
@@ -24,6 +26,7 @@ from coldaisle.core.tables import (
     NODE_THERMAL,
     NODES,
     NOTES,
+    RACK_DAYS,
     REPAIRS,
     ROOM_EVENTS,
     ROOM_STEPS,
@@ -35,6 +38,7 @@ from ..health.stages import end_of_data
 from ..health.swaps import notes_with_swaps
 from ..stage import Frames, stage
 from ..thermal.absences import just_stopped
+from ..thermal.baselines import with_fans_rebased
 from ..thermal.days import look_back
 from ..thermal.history import flagged_days
 from .acknowledgements import acknowledgements
@@ -57,6 +61,7 @@ _PASSED_ON = (
     HOTSPOT_EPISODES,
     REPAIRS,
     ROOM_EVENTS,
+    LOOP_TROUBLES,
 )
 
 
@@ -73,6 +78,8 @@ _PASSED_ON = (
         COMPONENT_DAYS,
         NODE_STEPS,
         ROOM_STEPS,
+        RACK_DAYS,
+        NODE_CHANGES,
     ],
     sections=["thermal", "cost", "report.pseudonyms"],
 )
@@ -88,6 +95,7 @@ def morning_list(tables: Tables, settings: Settings) -> Frames:
     newest = days.filter(pl.col("day").is_between(as_of - day, as_of + day))
     stopped = just_stopped(newest, max(room_steps["step_s"].tail(1), default=0))
     days = flagged_days(days, read["nodes"], read["room_events"], as_of, settings)
+    days = with_fans_rebased(days, tables.read(NODE_CHANGES))
     read["nodes"] = (
         read["nodes"]
         .join(tables.read(NODE_PEERS), "node", "left")
@@ -101,6 +109,7 @@ def morning_list(tables: Tables, settings: Settings) -> Frames:
     down = down_nodes(read["node_states"], now)
     lost = losses(tables.read(LOST_HOURS), troubles, down, span[0], settings.cost)
     read |= {"notes": notes_with_swaps(tables), "room_steps": room_steps}
+    read["rack_days"] = tables.read(RACK_DAYS, [*span, as_of + day])
     inputs = Inputs(span, days, stopped, noted, highs, troubles, down, lost, **read)
     over_defaults = time_over_limits(inputs, defaults=True)
     evidence = node_evidence(inputs, over_defaults)

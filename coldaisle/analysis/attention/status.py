@@ -11,6 +11,7 @@ from coldaisle.core.tables.signals import POWER, signal_of
 from ..health.wording import drain_offer
 from .evidence import MIN_OVER_LIMIT_H, WORSENED_FOR
 from .health_problems import loss_sentence
+from .loops import as_its_loops
 from .problem import Node, Problem
 from .problems import RULES, hotspot_cause, hotspot_problem, over_limit_sentence
 
@@ -124,6 +125,8 @@ def node_status(evidence: pl.DataFrame, statuses: list[Status], as_of: date) -> 
     summary = (
         pl.when("retired")
         .then(pl.lit("The inventory says that it is out of service."))
+        .when(pl.col("loop").is_not_null())
+        .then(pl.format("Its loop has a ticket: {}.", pl.col("loop").struct["loop"]))
         .when(pl.col("fleet_shift").is_not_null())
         .then(pl.lit("Its temperature rose together with that of its peers."))
         .when("judged")
@@ -167,6 +170,7 @@ def _status(node: Node, as_of: date) -> Status:
     )
     if ticket := _own_ticket(node, main):
         main = replace(main, ticket=ticket)
+    main = as_its_loops(node, main)
 
     if node["over_default"] and main.status in ("throttling", "worsened", "hotspot"):
         sentences.append(over_limit_sentence(node["over_default"]))

@@ -15,10 +15,12 @@ from coldaisle.core.tables import ATTENTION, SIGNALS, STATUSES
 
 from .air import shared_air
 from .evidence import Inputs
+from .loops import loop_tickets
 from .problem import Node
 from .problems import over_limit_sentence, rise_problem
+from .racks import rack_tickets
 from .status import Status, lost_worth
-from .wording import count, listed, natural_order, room_event_sentence
+from .wording import count, listed, natural_order, note_offer, room_event_sentence
 
 # The kind of ticket for each status that is not itself a kind.
 _KINDS = {"off": "silent", "stuck": "silent", "slow_fan": "worsened"}
@@ -46,8 +48,26 @@ def tickets(
     faulty = {
         s.node["node"] for s in statuses if any(map(s.node.get, ("hotspot", "shift", "troubles")))
     }
+    own, harms = [], defaultdict[str, float](float)
+    for status in unacknowledged:
+        if status.problem.kind == "loop":
+            harms[status.problem.ticket] += status.problem.harm
+        else:
+            own.append(status)
+    heeded = set(others["node"])
+    shared = (
+        *loop_tickets(inputs.loop_troubles, harms),
+        *rack_tickets(inputs.rack_days, inputs.nodes),
+    )
     rows = [
-        *(_node_ticket(*group) for group in _groups(unacknowledged, inputs)),
+        *(_node_ticket(*group) for group in _groups(own, inputs)),
+        *(
+            one
+            for one in shared
+            if heeded.intersection(one["nodes"])
+            or not one["nodes"]
+            or one["id"].startswith("leak-")
+        ),
         *_fleet_rises(others, inputs),
         *_default_limits(others, faulty, inputs, over_defaults),
         *_room_tickets(inputs),
@@ -123,6 +143,9 @@ def _node_ticket(name: str, members: list[Status]) -> Ticket:
     if problem.by_air and any(status.problem.kind == "room" for status in members):
         kind = "room" if kind != "over_limit" else kind
     names = [status.node["node"] for status in members]
+    # Nodes that rose on one day, and share no air, may share a new BIOS or setting.
+    if (day := worst.node["rose_on"]) and problem.ticket.endswith(str(day)) and not problem.by_air:
+        action += f" {note_offer(names, day)}"
     return {
         "id": name,
         "kind": kind,
@@ -155,7 +178,9 @@ def _is_wide(members: list[Status]) -> bool:
 def _fleet_rises(evidence: pl.DataFrame, inputs: Inputs) -> Iterator[Ticket]:
     """Yield a line for each group of peers whose temperatures rose together."""
     groups = defaultdict(list)
-    for node in evidence.drop_nulls("fleet_shift").iter_rows(named=True):
+    for node in (
+        evidence.drop_nulls("fleet_shift").filter(pl.col("loop").is_null()).iter_rows(named=True)
+    ):
         if problem := rise_problem(node, node["fleet_shift"], inputs.span[-1]):
             member = Status(node, replace(problem, kind="fleet"), [], False, None)
             groups[f"rise-{node['peers']}"].append(member)
@@ -167,6 +192,7 @@ def _fleet_rises(evidence: pl.DataFrame, inputs: Inputs) -> Iterator[Ticket]:
         }
         if not members[0].node["liquid"]:
             ticket["evidence"] += _fans_sentence(inputs.days, ticket)
+        ticket["action"] += f" {note_offer(ticket['nodes'], ticket['since'])}"
         yield ticket
 
 

@@ -1,14 +1,16 @@
 """The phrases that statuses, tickets and changes share."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import time
+from datetime import date, time
 from itertools import groupby
 from typing import Any
 
 import polars as pl
 
 from coldaisle.core.days import days_between
+from coldaisle.core.hostlist import fold_hostlist
 from coldaisle.core.tables.signals import POWER, listed_words, signal_of
 
 # The wording of each cause. A key is a cause, optionally followed by a space and an extent.
@@ -73,6 +75,12 @@ def shift_sentence(shift: Mapping[str, Any]) -> str:
         f"{subject} has risen by {change:.0f} °C since {shift['day']}, {conditions}, which is"
         f" {shift['c_per_day']:.2f} °C a day."
     )
+
+
+def note_offer(nodes: Sequence[str], day: date) -> str:
+    """Return a sentence with the command that records a change of some nodes."""
+    names = f" {shlex.quote(fold_hostlist(nodes))}" if nodes else ""
+    return f"If it was deliberate, record it with `coldaisle note change{names} --at {day}`."
 
 
 def count(number: int, noun: str) -> str:

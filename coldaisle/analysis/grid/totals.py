@@ -16,7 +16,7 @@ from .cells import Grid, divide_or_null
 # The columns of `telemetry` that `node_steps` does not have, and is not worked out from.
 TELEMETRY_ONLY = TELEMETRY.schema.keys() - NODE_STEPS.schema.keys() - {"gpu_energy_kwh"}
 # The endings of the columns of which a cell keeps the highest reading, and not the mean.
-_HIGHEST = tuple(f"_{name}" for name in GPU_HEALTH)
+_HIGHEST = tuple(f"_{name}" for name in (*GPU_HEALTH, "leak"))
 
 
 class CellTotals:

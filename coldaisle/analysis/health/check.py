@@ -19,7 +19,7 @@ class Words(NamedTuple):
 
 @dataclass(frozen=True)
 class Check:
-    """A check of each GPU, or of a node's CPUs together.
+    """A check of each GPU, of a node's CPUs together, or of its coolant.
 
     - `kind` is the kind of its tickets and alerts.
     - `test` takes a part such as `gpu3`. It returns a positive figure where the trouble shows, 0
@@ -35,7 +35,7 @@ class Check:
 
     name: str
     kind: Literal["fault", "slow", "power"]
-    part: Literal["gpu", "cpu"]
+    part: Literal["gpu", "cpu", "coolant_in"]
     test: Callable[[Readings, str], np.ndarray]
     words: Callable[[float], Words]
     needs: str = ".*"

@@ -29,7 +29,9 @@ from .speed import BUSY_PCT
 from .xids import ranked, unranked
 
 # The columns of `node_steps` that the checks use.
-HEALTH_COLUMNS = cs.matches(r"^(node|time|step_s|power_w|cpu_(c|pct|mhz|throttled_pct)|gpu.*)$")
+HEALTH_COLUMNS = cs.matches(
+    r"^(node|time|step_s|power_w|cpu_(c|pct|mhz|throttled_pct)|gpu.*|coolant_leak)$"
+)
 # A day keeps a part's spells only if they add up to this many seconds, or to what the check needs.
 _WORTH_KEEPING_S = 1800
 # The steps in which a part was slow, with the share of its speed that it lacked.
@@ -200,6 +202,8 @@ class _Group:
         works = (use >= readings.usual("busy_pct")) | is_known(readings.usual("mates_w"))
         read = has_power | is_known(use)
         yield rows("cpu", read, works & read, idle_h=hours(is_idle(readings) & has_power))
+        if self.grid.has("coolant_leak"):
+            yield rows("coolant_in", is_known(readings["coolant_leak"]), read & False)
         per_watt = self.loads["c_per_load"] if self.loads.get("heated_by") == "gpu{}_w" else C_PER_W
         typical = _typical_level(readings, per_watt)
         for gpu in readings.gpus:

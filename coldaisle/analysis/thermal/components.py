@@ -105,18 +105,25 @@ def gpu_load(steps: Grid) -> np.ndarray | None:
     return known_or(steps[name])[None] if name else None
 
 
-def coolant(steps: Grid, signal: Signal, liquid: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Return the peers' coolant at each time, and how much warmer each node's own is.
+def coolant(steps: Grid, signal: Signal, liquid: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the peers' coolant at each time, how much warmer each node's is, and its baseline.
 
-    The first is NaN if the coolant is not measured. An inlet that reads low makes no chip hot.
+    The first is NaN if the coolant is not measured. A node's past is judged against the baseline.
+    Liquid is well mixed, so a node's own reading serves for that. Air is not: its baseline is the
+    peers', and an inlet that reads low makes no chip hot.
     """
     for name in signal.cooled_by:
-        if steps.has(f"{name}_c") and not (liquid and SIGNALS[name].is_air and not signal.is_air):
+        is_air = SIGNALS[name].is_air
+        if steps.has(f"{name}_c") and not (liquid and is_air and not signal.is_air):
             own = steps[f"{name}_c"]
             shared = median(own)
             shared = known_or(shared, mean(shared))
-            return shared, np.fmax(own - shared, 0)
-    return np.full(steps.shape[1], np.nan), np.zeros(steps.shape)
+            if is_air:
+                return shared, np.fmax(own - shared, 0), shared
+            warmer = known_or(own - shared, known_or(mean(own - shared))[:, None])
+            return shared, warmer, shared + warmer
+    unknown = np.full(steps.shape[1], np.nan)
+    return unknown, np.zeros(steps.shape), unknown
 
 
 def peer_grids(steps: pl.DataFrame, peers: pl.DataFrame) -> Iterator[tuple[str, bool, Grid]]:

@@ -49,12 +49,13 @@ class HeatModel:
     per_inlet: np.ndarray
     gpu_w: np.ndarray
     per_gpu_w: np.ndarray
+    coolant_c: np.ndarray
 
     @classmethod
     def of(cls, rows: pl.DataFrame) -> Self:
         """Build the model from rows of `heat_models` that all belong to one sensor."""
         curves = (rows[name].list.to_array(_KNOTS) for name in ("load_w", "temperature_c"))
-        terms = rows.select("inlet_c", "per_inlet", "gpu_w", "per_gpu_w")
+        terms = rows.select("inlet_c", "per_inlet", "gpu_w", "per_gpu_w", "coolant_c")
         return cls(rows["node"], *(column.to_numpy() for column in (*curves, *terms)))
 
     def predict(
@@ -158,6 +159,15 @@ def _fit_and_score(steps: Grid, parts: Components, liquid: bool) -> pl.DataFrame
     tested on them, and those of two simple baselines. They are left out if too few steps remain to
     fit the second model.
     """
+    # A chip follows its liquid coolant degree for degree, so the fit is at the newest level.
+    level_c = np.full(len(steps.nodes), np.nan)
+    if "coolant_in" in parts.signal.cooled_by and steps.has("coolant_in_c"):
+        liquid_c = steps["coolant_in_c"]
+        is_newest = (steps.times.dt.date() == steps.times.dt.date().max()).to_numpy()
+        level_c = known_or(mean(liquid_c, is_newest), mean(liquid_c))
+        parts = replace(
+            parts, temperature=parts.temperature - known_or(liquid_c - level_c[:, None])
+        )
     measured, load = np.broadcast_arrays(where_known(parts.temperature, parts.load), parts.load)
     days, inlet = steps.times.dt.date(), steps["inlet_c"]
     used = days.filter((~np.isnan(measured)).any(axis=(0, 1))).unique().sort()
@@ -184,6 +194,8 @@ def _fit_and_score(steps: Grid, parts: Components, liquid: bool) -> pl.DataFrame
         errors = {name: mean(np.abs(tested - guess)) for name, guess in predictions.items()}
         errors["cases"] = (~np.isnan(tested)).sum(axis=2).astype(float)
         rows = rows.hstack(frame(**{n: _with_typical(e, np.nan) for n, e in errors.items()}))
+    levels = _with_typical(np.broadcast_to(level_c, measured.shape[:2]), np.nan)
+    rows = rows.with_columns(frame(coolant_c=levels))
     return rows.filter(_with_typical((~np.isnan(measured)).any(axis=2), True).ravel())
 
 
@@ -240,6 +252,7 @@ def _fit(steps: Grid, parts: Components, liquid: bool) -> pl.DataFrame:
         temperature_c=pl.Series(
             np.maximum.accumulate(curves, axis=2).reshape(-1, _KNOTS).round(4)
         ).arr.to_list(),
+        coolant_c=pl.lit(None, pl.Float64),
         inlet_c=pl.lit(round(inlet_c, 4)).fill_nan(None),
         per_inlet=round(per_inlet, 4) + 0.0,
         gpu_w=pl.lit(float(gpu_w)).fill_nan(None),

@@ -10,6 +10,7 @@ from coldaisle.core.tables.aggregates import sum_or_null
 from coldaisle.core.tables.signals import COMPARED
 
 from .limits import limits_to_join
+from .loops import node_flow
 
 # Readings after a break of this length must add up to this share of a full day.
 _LONG_BREAK = timedelta(days=27)
@@ -36,11 +37,12 @@ def node_days(steps: pl.DataFrame, limits: pl.DataFrame) -> pl.DataFrame:
         .group_by("day", "node")
         .agg(
             pl.col("power_w", "inlet_c", "exhaust_c", "cpu_c", "cpu_pct", "slowest_fan_rpm").mean(),
-            pl.mean("doubted_parts_w"),
+            pl.mean("doubted_parts_w", "coolant_in_c", "coolant_out_c", "coolant_flow_lpm"),
             pl.col("^.*_over_c?h$").sum(),
             *(pl.max(f"{p}_c").alias(f"{p}_max_c") for p in parts),
             pl.max("step_s", "read_at"),
             steps=pl.len(),
+            implied_flow_lpm=node_flow() if steps["coolant_out_c"].count() else None,
             energy_kwh=sum_or_null(pl.col("energy_j")) / 3.6e6,
             cpu_min_pct=pl.min("cpu_pct"),
             inlet_min_c=pl.min("inlet_c"),

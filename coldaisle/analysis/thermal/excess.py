@@ -174,7 +174,7 @@ class _Group:
         """
         temperature, load = parts.temperature, parts.load
         heavy, light, c_per_load = self._usual_loads(parts.signal.name, parts.heated_by, load)
-        shared, warmer = coolant(self.steps, parts.signal, self.liquid)
+        shared, warmer, baseline = coolant(self.steps, parts.signal, self.liquid)
         rise = temperature - known_or(shared) - warmer
         excess, position, per_load = np.full(rise.shape, np.nan), np.zeros((1, 1, 1)), np.nan
         if fitted := model.fit(rise, load, parts.beside, self.min_nodes):
@@ -191,7 +191,7 @@ class _Group:
             "temperature_c": mean(temperature, weight),
             "load": mean(share, weight),
             "load_h": self.step_h * np.nansum(np.minimum(weight, 1), axis=2),
-            "coolant_c": mean(shared, weight),
+            "coolant_c": mean(baseline, weight),
             "position_c": mean(where_known(position, excess), weight),
         }
         by_siblings = None

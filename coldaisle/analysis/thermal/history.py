@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import polars as pl
 
+from coldaisle.core.days import DAY
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
     COMPONENT_DAYS,
     HEALTH_DAYS,
     HOTSPOT_THRESHOLDS,
+    NODE_CHANGES,
     NODE_DAYS,
     NODE_LIMITS,
     NODE_PEERS,
@@ -24,7 +26,7 @@ from coldaisle.lake.access import Tables
 
 from ..health.swaps import notes_with_swaps
 from ..quality.sensors import without_stuck
-from . import curves, hotspots, risk, rooms, series, shifts
+from . import baselines, curves, hotspots, risk, rooms, series, shifts
 from .absences import absences, with_off
 from .arrays import Grid
 from .days import in_service, look_back, outside_incidents, without_replaced_hardware
@@ -59,15 +61,19 @@ def analyse(tables: Tables, power_factors: pl.DataFrame, settings: Settings) -> 
     as_of, in_look_back, margin_c = span[-1], pl.col("day").is_in(span), settings.thermal.margin_c
     room_steps = tables.read(ROOM_STEPS)
     events = rooms.room_events(room_steps, settings.thermal)
-    days = flagged_days(days, nodes, events, as_of, settings)
+    deliberate = tables.read(NODE_CHANGES)
+    days = baselines.with_fans_rebased(
+        flagged_days(days, nodes, events, as_of, settings), deliberate
+    )
     usable = days.filter(~pl.col("disturbed"), ~pl.col("off"))
 
     changes, periods, thresholds, own_past = _follow_components(
         tables, usable, notes, span, margin_c
     )
     node_shifts = shifts.node_shifts(changes, usable, limits, as_of)
+    work = pl.concat([notes.filter(kind="repair"), deliberate], how="diagonal")
     # The days of the look-back that describe each node as it is now.
-    model_days = since_last_change(usable.filter(in_look_back), notes, node_shifts)
+    model_days = since_last_change(usable.filter(in_look_back), work, node_shifts)
     thermal = node_thermal(model_days, nodes, span).update(own_past, "node")
     thermal = thermal.update(speed_factors(tables.read(HEALTH_DAYS, span), model_days), "node")
     absent = absences(days).filter(pl.col("back_on").is_null())
@@ -129,7 +135,17 @@ def _follow_components(
     tables: Tables, usable: pl.DataFrame, notes: pl.DataFrame, span: Sequence[date], margin_c: float
 ) -> tuple[pl.DataFrame, ...]:
     """Return the changes, the hot periods, `hotspot_thresholds`, and `own_past_days`."""
-    repairs = notes.filter(kind="repair").select("node", day=pl.col("time").dt.date()).unique()
+    repairs = notes.filter(kind="repair").select("node", DAY)
+    # What follows a repair is judged as that, whatever else was done on the day.
+    changed = (
+        tables.read(NODE_CHANGES)
+        .select("node", DAY)
+        .unique()
+        .join(repairs, ["node", "day"], "anti")
+    )
+    noted = pl.concat(
+        [repairs.unique().with_columns(deliberate=False), changed.with_columns(deliberate=True)]
+    )
     changes, periods, thresholds, pasts = (
         [series.NO_CHANGES],
         [hotspots.NO_PERIODS],
@@ -137,12 +153,13 @@ def _follow_components(
         [],
     )
     for signal, node_days, days in _component_grids(tables, usable):
-        found = series.find_changes(days, signal, node_days, repairs, margin_c)
+        found = series.find_changes(days, signal, node_days, noted, margin_c)
+        found, allowed_c = baselines.without_shared_rises(found, changed, days)
         worked = found.filter(
             "real", pl.col("noted_on").is_not_null(), pl.col("after_c") < pl.col("before_c")
         )
         changes.append(found)
-        periods.append(hotspots.hot_periods(days, worked.select("node", "day").unique()))
+        periods.append(hotspots.hot_periods(days, worked.select("node", "day").unique(), allowed_c))
         recent = days.rows.filter(pl.col("day") >= span[0], pl.col("windows") > 0)
         edges = recent.group_by(signal="component").agg(pl.median("threshold_c"))
         thresholds.append(

@@ -37,15 +37,18 @@ _PERIOD = {
 NO_PERIODS = pl.DataFrame(schema=_PERIOD)
 
 
-def hot_periods(days: Grid, repaired: pl.DataFrame) -> pl.DataFrame:
+def hot_periods(days: Grid, repaired: pl.DataFrame, allowed_c: np.ndarray) -> pl.DataFrame:
     """Return a row for each period in which a component was hot.
 
     `days` lays out `component_days` by component, node and day. `repaired` has the node and the
     first day after each repair that had an effect, and from which the earlier windows hardly count.
-    A period's last mostly hot day is `last`. `was_watched` says that enough windows came before it
-    to show that the component had not always been hot.
+    `allowed_c` is the excess that deliberate changes explain. A period's last mostly hot day is
+    `last`. `was_watched` says that enough windows came before it to show that the component had
+    not always been hot.
     """
     windows, hot_windows = days["windows"], known_or(days["hot_windows"])
+    if allowed_c.any():
+        hot_windows[(allowed_c > 1) & (days["excess_c"] - allowed_c < days["threshold_c"])] = 0
     members, hosts = np.nonzero(hot_windows.sum(axis=2) >= _MIN_LEAD)
     windows = windows[members, hosts]
     net, seen = (

@@ -76,16 +76,13 @@ def shrunk_mean(value: str, weight: str) -> pl.Expr:
     return pl.when(pl.col(value).count() > 0).then(mean)
 
 
-def since_last_change(
-    rows: pl.DataFrame, notes: pl.DataFrame, shifts: pl.DataFrame
-) -> pl.DataFrame:
-    """Drop each node's rows from before its last jump, and up to the day of its last noted repair.
+def since_last_change(rows: pl.DataFrame, work: pl.DataFrame, shifts: pl.DataFrame) -> pl.DataFrame:
+    """Drop each node's rows from before its last jump, and up to the last day of work on it.
 
-    `shifts` is `node_shifts`. A repair is ignored until the node has rows from a later day.
+    `work` has the node and the time of repairs or changes, and `shifts` is `node_shifts`. Work is
+    ignored until the node has rows from a later day.
     """
-    repairs = notes.filter(kind="repair").select(
-        "node", first=pl.col("time").dt.date() + timedelta(days=1)
-    )
+    repairs = work.select("node", first=pl.col("time").dt.date() + timedelta(days=1))
     jumps = shifts.filter(shape="jump", scope="node").select("node", first="day")
     starts = (
         pl.concat([repairs, jumps])

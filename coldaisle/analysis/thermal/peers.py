@@ -134,6 +134,7 @@ def _with_kinds(steps: pl.DataFrame) -> pl.DataFrame:
         steps.group_by("node")
         .agg(
             has_gpu=pl.any_horizontal(pl.col("gpu_c", "gpu_power_w").count() > 0),
+            has_coolant=pl.any_horizontal(pl.col("coolant_in_c", "coolant_out_c").count() > 0),
             lacks_fans=pl.any_horizontal(pl.col("cpu_c", "gpu_c").count() > 0)
             & (pl.count("slowest_fan_rpm") == 0),
             idle=power.quantile(0.02),
@@ -209,22 +210,27 @@ def _named_groups(kinds: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
     # Without an inventory, only their lack of fans tells liquid-cooled nodes from the others.
     lacking, alike = pl.col("lacks_fans"), (*same_kind, "node_type")
     both_sorts = (pl.min_horizontal(lacking.sum(), (~lacking).sum()) >= _MIN_KIND).over(alike)
+    on_loop = pl.coalesce("loop", "cdu").is_not_null() & pl.col("cooling").is_null()
     cooling = pl.coalesce(
-        "cooling", pl.when(listed.is_null(), lacking, both_sorts).then(pl.lit("no fans"))
+        "cooling",
+        pl.when(on_loop, ~on_loop.all().over("hardware")).then(pl.lit("liquid")),
+        pl.when(listed.is_null(), lacking, both_sorts).then(pl.lit("no fans")),
     )
+    words = pl.concat_str(listed, "cooling", separator=" ", ignore_nulls=True)
+    is_liquid = words.str.contains(LIQUID_WORDS) | on_loop | pl.col("has_coolant")
     room = pl.when(nodes["room"].drop_nulls().n_unique() > 1).then("room")
     model = pl.when(pl.col("gpu_model").drop_nulls().n_unique().over("hardware") > 1).then(
         "gpu_model"
     )
     return select_declared(
         NODE_PEERS,
-        rows.with_columns(hardware=hardware).with_columns(
+        rows.with_columns(hardware=hardware)
+        .with_columns(
             peers=pl.concat_str(
                 "hardware", model, cooling, room, separator=", ", ignore_nulls=True
             ),
-            liquid=pl.concat_str(listed, "cooling", separator=" ", ignore_nulls=True).str.contains(
-                LIQUID_WORDS
-            ),
             is_misfiled=listed.is_not_null() & stands_apart,
-        ),
+        )
+        # Two nodes may share a tray, and one sensor of its coolant.
+        .with_columns(liquid=is_liquid.any().over("peers")),
     )

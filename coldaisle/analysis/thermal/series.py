@@ -29,6 +29,8 @@ _BY_USE_FACTOR = 2
 # A change is put down to one socket if that socket moved this many times as far as all together.
 # Jobs load the sockets unevenly, so the least change of one socket is that many times larger.
 _ONE_SOCKET_FACTOR, _ONE_SOCKET_LEAST = 1.5, 1.25
+# A deliberate change of this share of a group's nodes explains what the group does on that day.
+_FLEET_SHARE = 1 / 3
 # The coolant's temperature that is assumed where it is not measured.
 _TYPICAL_COOLANT_C = 22.0
 # A slope's default counts as much as one day on which its condition moved by the root of this.
@@ -60,14 +62,17 @@ class _Named(NamedTuple):
 
 
 def find_changes(
-    days: Grid, signal: Signal, node_days: pl.DataFrame, repairs: pl.DataFrame, margin_c: float
+    days: Grid, signal: Signal, node_days: pl.DataFrame, notes: pl.DataFrame, margin_c: float
 ) -> pl.DataFrame:
-    """Return the jumps, drifts and tested repairs of one signal in one group of peers.
+    """Return the jumps, drifts and tested notes of one signal in one group of peers.
 
-    `days` lays out `component_days` by component, node and day, and `repairs` has the columns node
-    and day. A row's `part` names what changed, and `score` says how well the row describes that.
+    `days` lays out `component_days` by component, node and day. `notes` has the node and the day
+    of each repair or `deliberate` change. A row's `part` names what changed, and `score` says how
+    well the row describes that.
     """
-    noted = ~np.isnan(days.beside(repairs.with_columns(noted=1), "noted"))
+    deliberate = days.beside(notes, "deliberate")
+    noted = ~np.isnan(deliberate)
+    of_fleet = (deliberate == 1).mean(axis=0, keepdims=True) >= _FLEET_SHARE
     found = []
     for names, series, may_drift, only_noted, scope in _series(days, signal, node_days, margin_c):
         shape = series.value.shape
@@ -75,8 +80,13 @@ def find_changes(
             name: np.broadcast_to(getattr(series, name), shape).reshape(-1, shape[2])
             for name in ("value", "hours", "load", "witness")
         }
-        tested = np.broadcast_to(noted, shape).reshape(-1, shape[2]) if scope == "node" else None
+        tested = (
+            np.broadcast_to(noted, shape).reshape(-1, shape[2]) if scope == "node" else of_fleet
+        )
         steps, ramps = segment(replace(series, **flat), tested, may_drift)  # type: ignore[arg-type]
+        if scope == "fleet":
+            counts = pl.col("noted_on").is_null() | (pl.col("real") & (_CHANGE < 0))
+            steps = steps.filter(counts).with_columns(noted_on=pl.lit(None, pl.Date))
         if signal is POWER:
             # A fall in power is no fault, and confirms only the repair of what was too high.
             is_noted = pl.col("noted_on").is_not_null()

@@ -9,8 +9,12 @@ from coldaisle.core.tables import (
     GPU_IDENTITIES,
     HEALTH_DAYS,
     JOB_DAYS,
+    LOOP_DAYS,
+    LOOP_TROUBLES,
+    NODE_CHANGES,
     NODE_DAYS,
     NODE_LIMITS,
+    NODE_LOOPS,
     NODE_PEERS,
     NODE_STEPS,
     NODES,
@@ -18,6 +22,7 @@ from coldaisle.core.tables import (
     ROOM_STEPS,
     TABLES,
     THERMAL_ZONES,
+    WATER_DAYS,
 )
 from coldaisle.core.tables.aggregates import weighted_mean
 from coldaisle.core.tables.signals import POWER
@@ -26,8 +31,11 @@ from coldaisle.lake.access import Tables
 from ..lookback import POWER_FACTOR_DAYS, last_days
 from ..stage import Frames, stage
 from ..workload.job_energy import long_whole_node_stays, power_factors
-from .days import without_replaced_hardware
+from .components import HEATED
+from .days import in_service, without_replaced_hardware
 from .history import Results, analyse
+from .loop_troubles import loop_troubles
+from .loops import loop_days, loop_of, with_units
 from .zones import thermal_zones
 
 
@@ -42,6 +50,7 @@ def zones(tables: Tables, settings: Settings) -> Frames:
     reads=[
         *(NODE_STEPS, NODE_DAYS, COMPONENT_DAYS, ROOM_STEPS, JOB_DAYS),
         *(NODES, NODE_PEERS, THERMAL_ZONES, NODE_LIMITS, NOTES, COMPONENTS, HEALTH_DAYS),
+        NODE_CHANGES,
     ],
     sections=["thermal", "limits", "cost"],
 )
@@ -50,6 +59,47 @@ def heat(tables: Tables, settings: Settings) -> Frames:
     nodes = tables.read(NODES)
     stays = long_whole_node_stays(tables.scan(JOB_DAYS, last_days(tables, POWER_FACTOR_DAYS)))
     return analyse(tables, power_factors(without_replaced_hardware(stays, nodes), nodes), settings)
+
+
+@stage(
+    writes=[NODE_LOOPS, LOOP_DAYS, LOOP_TROUBLES],
+    reads=[NODES, NODE_PEERS, THERMAL_ZONES, NODE_DAYS, COMPONENT_DAYS, WATER_DAYS, NODE_CHANGES],
+    sections=["thermal.margin_c", "thermal.lookback_days"],
+)
+def loops(tables: Tables, settings: Settings) -> Frames:
+    """Follow each coolant loop from day to day, and find what is wrong with it now."""
+    peers, water = tables.read(NODE_PEERS).filter("liquid"), tables.read(WATER_DAYS)
+    span = last_days(tables, settings.thermal.lookback_days) if len(peers) + len(water) else []
+    if not span:
+        return [NODE_LOOPS.empty(), LOOP_DAYS.empty(), LOOP_TROUBLES.empty()]
+    nodes = (
+        tables.read(NODES)
+        .join(tables.read(THERMAL_ZONES), "node", "left")
+        .join(peers, "node", "left")
+        .with_columns(loop=loop_of("zone", "peers"))
+    )
+    nodes, so_far = in_service(nodes.filter("liquid"), span), pl.col("day") <= span[-1]
+    chips = "|".join(signal.pattern for signal in HEATED if not signal.is_air)
+    excess = (
+        tables.scan(COMPONENT_DAYS)
+        .filter(pl.col("windows") > 0, pl.col("component").str.contains(chips), basis="peers")
+        .join(nodes.lazy(), "node", "semi")
+        .group_by("node", "day")
+        .agg(pl.median("excess_c"), hottest_c=pl.max("excess_c"))
+    )
+    days = (
+        tables.scan(NODE_DAYS)
+        .select("node", "day", "power_w", "^.*_lpm$", "coolant_in_c")
+        .filter(so_far)
+        .join(nodes.lazy(), "node", "semi")
+        .join(excess, ["node", "day"], "left")
+        .collect()
+    )
+    water, members = with_units(water, nodes)
+    daily = loop_days(days, water.filter(so_far), members, nodes["loop"])
+    changes, margin_c = tables.read(NODE_CHANGES), settings.thermal.margin_c
+    troubles = loop_troubles(daily, days, water, members, changes, span, margin_c)
+    return [nodes.select("node", "loop"), daily, troubles]
 
 
 @stage(writes=[COMPONENTS], reads=[COMPONENT_DAYS, GPU_IDENTITIES], sections=[])

@@ -82,7 +82,7 @@ else:
 
 
 class Limits(_SiteLimits):
-    """The [limits] section: temperature limits and cooling setpoints.
+    """The [limits] section: limits of temperature and power, and cooling setpoints.
 
     The limits that apply to a node are in the table `node_limits`. Read them from there.
     """
@@ -99,6 +99,11 @@ class Limits(_SiteLimits):
     )
     return_setpoint_c: float | None = Field(
         default=None, description="The cooling's setpoint for return air; drawn in the report"
+    )
+    rack_kw: float | None = Field(
+        default=None,
+        gt=0,
+        description="Power limit of each rack that has no rack_limit_kw in the inventory, in kW",
     )
     node_types: dict[str, NodeTypeLimits] = Field(default={})
 

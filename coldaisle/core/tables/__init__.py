@@ -12,11 +12,13 @@ from dataclasses import fields
 from . import (
     attention,
     components,
+    effects,
     energy,
     grids,
     health,
     heat,
     inputs,
+    racks,
     readings,
     replays,
     results,
@@ -42,6 +44,7 @@ from .components import (
     THERMAL_BANDS as THERMAL_BANDS,
     THERMAL_ZONES as THERMAL_ZONES,
 )
+from .effects import CHANGE_EFFECTS as CHANGE_EFFECTS, NODE_CHANGES as NODE_CHANGES
 from .energy import (
     ENERGY_LEDGER as ENERGY_LEDGER,
     JOB_DAYS as JOB_DAYS,
@@ -92,10 +95,19 @@ from .inputs import (
     SWEEPS as SWEEPS,
     UNFINISHED_STATES as UNFINISHED_STATES,
 )
+from .racks import (
+    LOOP_DAYS as LOOP_DAYS,
+    LOOP_TROUBLES as LOOP_TROUBLES,
+    NODE_LOOPS as NODE_LOOPS,
+    RACK_DAYS as RACK_DAYS,
+    WATER_DAYS as WATER_DAYS,
+)
 from .readings import (
     BAD_READINGS as BAD_READINGS,
     GPU_IDENTITIES as GPU_IDENTITIES,
     GPU_JOBS as GPU_JOBS,
+    KEPT_BY_ENDS as KEPT_BY_ENDS,
+    NODE_VERSIONS as NODE_VERSIONS,
     ROOM_READINGS as ROOM_READINGS,
     SENSOR_THRESHOLDS as SENSOR_THRESHOLDS,
     TELEMETRY as TELEMETRY,
@@ -156,6 +168,8 @@ _SUBJECTS = (
     components,
     heat,
     health,
+    racks,
+    effects,
     attention,
     energy,
     results,

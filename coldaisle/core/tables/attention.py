@@ -9,10 +9,11 @@ from .schema import BOOL, DATE, FLOAT, INT, TEXT, TIME, Column, Table, choice
 
 TICKET_KINDS = (
     *("fault", "slow", "down", "throttling", "worsened", "over_limit", "hotspot"),
-    *("power", "silent", "room", "fleet"),
+    *("loop", "power", "silent", "room", "fleet"),
 )
-# Selects the tickets that list nodes without blaming them: room events and default limits.
-BLAMES_NO_NODE = pl.col("id").str.contains("^(room|default-limit)-").fill_null(False)
+# Selects the tickets that list nodes without blaming them: room events, default limits, racks
+# near their limit and leaks outside the nodes.
+BLAMES_NO_NODE = pl.col("id").str.contains("^(room|default-limit|rack|leak)-").fill_null(False)
 # A node has the first of these statuses that applies to it.
 STATUSES = (
     "retired",
@@ -136,7 +137,8 @@ NODE_STATUS = Table(
 ATTENTION = Table(
     "attention",
     "Modelled. The morning list: one row for each ticket, worst first. A node is in at most one"
-    " ticket besides room events and default limits. Acknowledged nodes are left out.",
+    " ticket besides those of rooms, racks, loops and default limits. Acknowledged nodes are left"
+    " out.",
     key=("rank",),
     columns=(
         Column("rank", INT, "Place in the list, from 1"),

@@ -37,7 +37,7 @@ NODE_PEERS = Table(
     columns=(
         NODE,
         PEERS,
-        Column("liquid", BOOL, "Whether its type or `cooling` says that liquid cools it"),
+        Column("liquid", BOOL, "Whether its group's inventory or sensors show cooling by liquid"),
         Column("is_misfiled", BOOL, "Whether its power is clearly that of another `node_type`"),
     ),
 )
@@ -121,7 +121,7 @@ COMPONENT_DAYS = Table(
         Column(
             "coolant_c",
             FLOAT,
-            "The same for the peers' median inlet; null if unknown, or if liquid cools it",
+            "The same for its own liquid coolant, or else for the peers' median inlet",
         ),
         Column("high_c", FLOAT, "Its measured temperature in its hottest step"),
     ),

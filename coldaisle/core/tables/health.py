@@ -7,7 +7,9 @@ from .schema import BOOL, FLOAT, INT, TEXT, TIME, Column, Table, choice
 
 LOSS_CAUSES = ("slow", "fault", "down")
 
-_PART = Column("component", TEXT, "A GPU, such as `gpu3`, or `cpu` for the node's CPUs together")
+_PART = Column(
+    "component", TEXT, "A GPU, such as `gpu3`, `cpu` for the node's CPUs together, or `coolant_in`"
+)
 _CHECK = Column("check", TEXT, "The check that found it, such as `xid` or `slow_clock`")
 _FIGURE = Column(
     "figure",

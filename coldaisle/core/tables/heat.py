@@ -254,6 +254,11 @@ HEAT_MODELS = Table(
         Column("gpu_w", FLOAT, "The power of the node's (other) GPUs at full load"),
         Column("per_gpu_w", FLOAT, "°C to add for each watt of GPU power above `gpu_w`"),
         Column(
+            "coolant_c",
+            FLOAT,
+            "The node's liquid coolant at which the curve holds. Each degree more adds a degree",
+        ),
+        Column(
             "error_c",
             FLOAT,
             "The model's mean absolute error on the last third of the days, when fitted on the"

@@ -38,6 +38,9 @@ _NODE_COLUMNS = (
         TEXT,
         "Kind of cooling, such as `air` or `liquid`. Only nodes with the same kind are peers",
     ),
+    Column("loop", TEXT, "The coolant loop, or branch of one, that the node is on"),
+    Column("cdu", TEXT, "The coolant distribution unit that serves the node"),
+    Column("rack_limit_kw", FLOAT, "The most power that the node's rack may draw"),
     Column("cores", INT, "Number of CPUs, as the scheduler counts them"),
     Column("gpus", INT, "Number of GPUs"),
     Column("memory_gb", FLOAT, "Memory size, in units of 2^30 bytes"),
@@ -206,11 +209,9 @@ NOTES = Table(
     key=("time", "kind", "node", "until", "text"),
     nullable_key=("node", "until", "text"),
     columns=(
-        Column("kind", TEXT, "`repair`, `ack` (an acknowledged hotspot) or `incident`"),
-        Column("node", TEXT, "Host name; null for an incident that concerns every node"),
-        Column(
-            "time", TIME, "When the repair or the acknowledgement was made, or the incident began"
-        ),
+        Column("kind", TEXT, "`repair`, `change`, `ack` (an acknowledged problem) or `incident`"),
+        Column("node", TEXT, "Host name; null for a note that concerns every node"),
+        Column("time", TIME, "When the incident began, or else when the thing was done"),
         Column("until", TIME, "When the acknowledgement expires, or the incident ended"),
         Column("text", TEXT, "The operator's comment"),
     ),

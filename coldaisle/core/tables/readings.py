@@ -32,6 +32,10 @@ SENSORS = (
     ),
     Column("airflow_cfm", FLOAT, "Airflow through the node, in cubic feet per minute", (0, 5_000)),
     Column(
+        "coolant_flow_lpm", FLOAT, "Coolant's flow through the node, in litres a minute", (0, 250)
+    ),
+    Column("coolant_leak", FLOAT, "1 if a leak sensor of the node is wet, and else 0", (0, 1)),
+    Column(
         "power_w",
         FLOAT,
         "Power of the whole node, over all power supplies",
@@ -157,6 +161,27 @@ GPU_IDENTITIES = Table(
     daily=True,
 )
 
+_SOFTWARE = {"bios": "the BIOS", "driver": "the GPUs' driver"}
+# A site may map a column of text to one of these, as it maps a sensor.
+_VERSIONS = tuple(
+    Column(f"{name}_version", TEXT, f"The version of {words}") for name, words in _SOFTWARE.items()
+)
+NODE_VERSIONS = Table(
+    "node_versions",
+    "The versions that the collectors report. Each has a row for the first time that it was seen on"
+    " each day, and one for the last.",
+    key=("time", "node", "software"),
+    columns=(
+        Column("time", TIME, "When the version was reported"),
+        NODE,
+        choice("software", "What has this version, where `driver` is that of the GPUs", _SOFTWARE),
+        Column("version", TEXT, "The version, as the input spells it"),
+    ),
+    daily=True,
+)
+# The tables that keep only each day's first and last row of what stays the same.
+KEPT_BY_ENDS = (GPU_IDENTITIES, NODE_VERSIONS)
+
 # The electricity meters of a facility, and what each one covers.
 METERS = {
     "it": "the computers, storage and network",
@@ -171,6 +196,12 @@ ROOM_MEASURES = (
     Column("return_c", FLOAT, "Temperature of the air entering a cooling unit", (1, 90)),
     Column("water_supply_c", FLOAT, "Temperature of the cooling water supplied", (1, 80)),
     Column("water_return_c", FLOAT, "Temperature of the cooling water returned", (1, 90)),
+    Column("water_flow_lpm", FLOAT, "Flow of the cooling water, in litres a minute", (0, 1e6)),
+    Column("primary_supply_c", FLOAT, "Temperature of the building's water into a CDU", (1, 80)),
+    Column("primary_return_c", FLOAT, "Temperature of the building's water out of a CDU", (1, 90)),
+    Column("primary_flow_lpm", FLOAT, "Flow of the building's water through a CDU", (0, 1e6)),
+    Column("water_leak", FLOAT, "1 if a leak sensor outside the nodes is wet, and else 0", (0, 1)),
+    Column("pdu_power_w", FLOAT, "Power through a rack's power distribution unit", (0, 2e6)),
     Column("humidity_pct", FLOAT, "Relative humidity", (1, 100)),
     Column("outdoor_c", FLOAT, "Temperature of the air outside the building", (-60, 60)),
     *(
@@ -189,7 +220,7 @@ ROOM_MEASURES = (
 ROOM_READINGS = Table(
     "room_readings",
     "Measured. One row per reading of a sensor in an aisle, a room or a cooling unit, of a"
-    " facility's meter, or of the price or emissions of electricity.",
+    " PDU or a facility's meter, or of the price or emissions of electricity.",
     key=("time", "place", "sensor"),
     nullable_key=("place",),
     columns=(
@@ -210,8 +241,9 @@ def sensor_column(name: str) -> Column | None:
 
     These are the columns that the `sensors` setting may map a sensor's name to.
     """
-    column = TELEMETRY.column(name) or next((m for m in ROOM_MEASURES if m.name == name), None)
-    return column if column and column.valid else None
+    if column := TELEMETRY.column(name):
+        return column if column.valid else None
+    return next((other for other in (*ROOM_MEASURES, *_VERSIONS) if other.name == name), None)
 
 
 BAD_READINGS = Table(

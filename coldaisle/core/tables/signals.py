@@ -30,7 +30,7 @@ class Signal:
     - `shares_load` says that its components work alike, so that one load can serve them all.
     - `stands_in_for` names a better signal. A node that has that one is not judged by this one.
     - `limit_c` is its default limit, if it has one.
-    - `excess_column` is its column in `node_days`. A signal without one has only a limit.
+    - `excess_column` is its column in `node_days`. A signal without one is not compared.
     """
 
     name: str
@@ -86,13 +86,20 @@ _REGISTRY = (
         stands_in_for="cpu",
         excess_column="exhaust_heat_c",
     ),
+    Signal("coolant_in", "coolant", "Temperature of the coolant entering the node", valid=(1, 80)),
+    Signal(
+        "coolant_out",
+        "coolant outlet",
+        "Temperature of the coolant leaving the node",
+        valid=(1, 95),
+    ),
     Signal(
         "cpu",
         "CPU",
         "Temperature of the hottest CPU socket",
         members="cpu{}_c",
         heated_by=("cpu{}_w", "load_w", "cpu_pct"),
-        cooled_by=("inlet",),
+        cooled_by=("coolant_in", "inlet"),
         limit_c=80,
         excess_column="load_heat_c",
     ),
@@ -103,7 +110,7 @@ _REGISTRY = (
         members="gpu{}_c",
         heated_by=("gpu{}_w", "gpu{}_pct", "gpu_power_w", "gpu_pct"),
         use="gpu_pct",
-        cooled_by=("inlet",),
+        cooled_by=("coolant_in", "inlet"),
         shares_load=False,
         limit_c=85,
         excess_column="gpu_heat_c",

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from coldaisle.core.settings import Source
 from coldaisle.readers.sensors.prometheus_json import FAN_STATE_METRIC
 from coldaisle.readers.sensors.series import GENERIC_METRIC, THRESHOLD_METRICS, identify_series
+from coldaisle.readers.sensors.versions import INFO_METRICS
 from coldaisle.readers.vocabulary import Sensor, look_up_sensor
 
 # Reduced metrics are evaluated this often, which is as often as most sites scrape.
@@ -71,7 +72,11 @@ class Query(NamedTuple):
 
 def is_known(metric: str, site_names: Mapping[str, str]) -> bool:
     """Return whether a metric holds sensors that coldaisle reads, or their thresholds."""
-    if metric in _MATCHERS or metric in _REDUCTIONS or metric in THRESHOLD_METRICS:
+    if (
+        metric in _MATCHERS
+        or metric in _REDUCTIONS
+        or metric in (*THRESHOLD_METRICS, *INFO_METRICS)
+    ):
         return True
     if metric.startswith(_EXPORTERS) and GENERIC_METRIC.fullmatch(metric):
         return True

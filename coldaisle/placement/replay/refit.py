@@ -15,7 +15,7 @@ from coldaisle.analysis.health.stages import health
 from coldaisle.analysis.lookback import POWER_FACTOR_DAYS, ran_between
 from coldaisle.analysis.stage import Frames, stage
 from coldaisle.analysis.stages import daily_totals, load_models, node_limits, owner_profiles
-from coldaisle.analysis.thermal.stages import heat
+from coldaisle.analysis.thermal.stages import heat, loops
 from coldaisle.core.days import midnight
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
@@ -26,6 +26,7 @@ from coldaisle.core.tables import (
     INVENTORY,
     JOB_TOTALS,
     JOBS,
+    NODE_CHANGES,
     NODE_PEERS,
     NODE_STATES,
     NODES,
@@ -59,6 +60,7 @@ _REFITTED = (
     node_limits,
     health,
     heat,
+    loops,
     morning_list,
     load_models,
     owner_profiles,
@@ -130,7 +132,7 @@ class TablesBefore(Tables):
             return self._totals()
         if table in _STAGE_WRITING:
             return self._refit(table).lazy()
-        if table is NOTES:
+        if table in (NOTES, NODE_CHANGES):
             return self._stored.scan(table).filter(pl.col("time") < self._end)
         if table is NODE_STATES:
             states = self._stored.scan(table).filter(pl.col("start_time") < self._end)

@@ -29,11 +29,16 @@ _TEXTS = {
     "chassis": "enclosure",
     "node_type": "type model hardware",
     "cooling": "",
+    "loop": "coolantloop coolingloop waterloop",
+    "cdu": "",
 }
 # A larger number of GPUs is the name of a model, such as 4090.
 _MAX_GPUS = 128
 _COUNTS = {"slot": "u ru rackunit position positionu", "cores": "cpus ncpus", "gpus": "ngpus gpu"}
-_NUMBERS = _COUNTS | {"memory_gb": "memgb ramgb memorygib ramgib memory ram mem"}
+_NUMBERS = _COUNTS | {
+    "memory_gb": "memgb ramgb memorygib ramgib memory ram mem",
+    "rack_limit_kw": "rackpowerlimitkw rackcapacitykw rackkw",
+}
 _TIMES = {"in_service_from": "", "in_service_until": ""}
 _COLUMNS = _TEXTS | _NUMBERS | _TIMES
 # No count or size of one node is larger than this.

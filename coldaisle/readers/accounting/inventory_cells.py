@@ -45,4 +45,15 @@ def _memory_gb(text: pl.Expr) -> pl.Expr:
     return _number(text, pattern, 1).fill_null(1) * _number(text, pattern, 2) * scale
 
 
-TYPED_FORMS = {"slot": _slot, "cores": _cores, "gpus": _gpus, "memory_gb": _memory_gb}
+def _kilowatts(text: pl.Expr) -> pl.Expr:
+    """Parse `40 kW` or `17,3kW`."""
+    return _number(text, r"^([0-9]+(?:[.,][0-9]{1,2})?)\s*kw$")
+
+
+TYPED_FORMS = {
+    "slot": _slot,
+    "cores": _cores,
+    "gpus": _gpus,
+    "memory_gb": _memory_gb,
+    "rack_limit_kw": _kilowatts,
+}

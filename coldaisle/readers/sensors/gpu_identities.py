@@ -5,14 +5,15 @@ from collections.abc import Mapping
 import polars as pl
 
 from coldaisle.core.days import DAY
-from coldaisle.core.tables import GPU_IDENTITIES
 
 _UUID_LABELS = ("uuid", "gpuuuid")
 # AMD's `card_model` is often only a part number, so `card_series` comes before it.
 _MODEL_LABELS = ("modelname", "gpuname", "gpumodel", "cardseries", "cardmodel", "model")
 IDENTITY_LABELS = frozenset({*_UUID_LABELS, *_MODEL_LABELS, "serialnumber"})
 # What tools print for a value that they do not know.
-_UNKNOWN = r"(?i)^\[?(n/?a|none|null|unknown.*|not supported|gpu is lost|gpu requires reset)?\]?$"
+UNKNOWN_TEXT = (
+    r"(?i)^\[?(n/?a|none|null|unknown.*|not supported|gpu is lost|gpu requires reset)?\]?$"
+)
 
 
 def gpu_identity(tags: Mapping[str, str], metric: str) -> tuple[str, str]:
@@ -43,7 +44,7 @@ def identity_rows(records: pl.DataFrame) -> pl.DataFrame:
             "node", names, component="gpu" + pl.col("number"), time=pl.concat_list("first", "last")
         )
         .explode("time")
-        .with_columns(pl.when(~names.str.contains(_UNKNOWN)).then(names))
+        .with_columns(pl.when(~names.str.contains(UNKNOWN_TEXT)).then(names))
         .filter(pl.any_horizontal(names.is_not_null()))
         .unique(maintain_order=True)
     )
@@ -51,7 +52,7 @@ def identity_rows(records: pl.DataFrame) -> pl.DataFrame:
 
 
 def first_and_last_of_days(rows: pl.DataFrame) -> pl.DataFrame:
-    """Keep each day's first and last row of each identity in each place."""
-    time, same = pl.col("time"), [name for name in GPU_IDENTITIES.schema if name != "time"]
+    """Keep each day's first and last of the rows that differ only in their time."""
+    time, same = pl.col("time"), rows.drop("time").columns
     is_end = (time == time.min()) | (time == time.max())
     return rows.filter(is_end.over(time.dt.date(), *same))

@@ -31,6 +31,7 @@ _STATUS = re.compile(r"ok|ns|na|[lu]?(nc|cr|nr)|0x[0-9a-f]{4}", re.IGNORECASE)
 _SENSOR_NUMBER = re.compile(r"[0-9A-F]{2}h", re.IGNORECASE)
 # A number and its optional unit.
 _VALUE = re.compile(r"(-?\d+(?:[.,]\d+)?)(?: (.*))?")
+_LEAK = re.compile("(?i)leak|drip")
 _NODE_PREFIX = re.compile(r"([\w.-]+): (.*)")
 # A line that gives the time: `Timestamp: ...` or similar, or the plain output of `date`.
 TIME_LINE = re.compile(
@@ -157,12 +158,18 @@ def _parse_line(text: str) -> _SensorLine | None:
                 del rest[-1 - _THRESHOLD_CELLS : -1]
             at = next((i for i, cell in enumerate(rest[:-2]) if _VALUE.fullmatch(cell)), None)
             if at is None:
-                return _SensorLine(name, None, rest[1])
+                return (
+                    _SensorLine(name, rest[-1], "")
+                    if _LEAK.search(name)
+                    else _SensorLine(name, None, rest[1])
+                )
             return _SensorLine(name, rest[at], rest[at + 1], "", thresholds)
         case [name, number, status, entity, reading] if _SENSOR_NUMBER.fullmatch(
             number
         ) and _STATUS.fullmatch(status):
-            # `ipmitool sdr elist`.
+            # `ipmitool sdr elist`, which alone of ipmitool's lists gives a state in words.
+            if _LEAK.search(name) and not _VALUE.match(reading):
+                return _SensorLine(name, reading or status, "")
             return _parse_reading(name, reading, status)._replace(entity=entity)
         case [name, reading, status] if piped and _STATUS.fullmatch(status):
             # `ipmitool sdr`.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from coldaisle.core.tables import GPU_IDENTITIES, GPU_JOBS, SENSOR_THRESHOLDS
+from coldaisle.core.tables import GPU_IDENTITIES, GPU_JOBS, NODE_VERSIONS, SENSOR_THRESHOLDS
 from coldaisle.core.tables.rules import hashes_are_unique
 
 from ..context import ParseContext, Rows, Sample, first_reject_reason
@@ -12,13 +12,15 @@ from ..text.numbers import parse_numbers
 from ..text.sheets import Block
 from ..text.times import TimeParser
 from ..units import Unit
-from ..vocabulary import INFERRED, Sensor, SensorName
+from ..vocabulary import INFERRED, VERSION, Sensor, SensorName
 from .derived import derived_readings, flag_or_mask
+from .equipment import Readings
 from .gpu_identities import identity_rows
 from .repeats import with_places_apart
 from .samples import telemetry_rows, to_base_unit
 from .series import ABSENT, UNNUMBERED
 from .thresholds import IS_READING, threshold_rows
+from .versions import labelled_versions, version_rows
 
 _KEY = ("time", "node")
 _NAME = SensorName._fields
@@ -34,6 +36,8 @@ def long_rows(block: Block, context: ParseContext) -> Iterator[Rows]:
     from `job` on may be left out. The thresholds are yielded too, whether they have rows of their
     own or are in the threshold fields of `Sample`.
     """
+    if len(versions := labelled_versions(block.cells)):
+        yield NODE_VERSIONS, versions
     known, sensors = _of_known_sensors(block.cells, context)
     context.counts["readings of other sensors"] += len(block.cells) - len(known)
     known = _check_records(known, context)
@@ -44,6 +48,11 @@ def long_rows(block: Block, context: ParseContext) -> Iterator[Rows]:
     if len(thresholds := threshold_rows(known, sensors)):
         yield SENSOR_THRESHOLDS, thresholds
     known = known.filter(IS_READING)
+    if texts := [number for number, sensor in sensors.items() if sensor.form == VERSION]:
+        is_text = pl.col("id").is_in(texts)
+        versions = known.filter(is_text).select(*_KEY, software="summary", version="cell")
+        yield NODE_VERSIONS, version_rows(versions)
+        known = known.filter(~is_text)
     if known.is_empty():
         return
     if "uuid" in known:
@@ -66,7 +75,7 @@ def long_rows(block: Block, context: ParseContext) -> Iterator[Rows]:
         at = rows["row"] if "row" in rows else rows.join(keys, _KEY, maintain_order="left")["row"]
         # Place this sensor's values and cells in the rows of `keys` that they belong to.
         value, cell = (c.clear(len(keys)).scatter(at, c) for c in rows["value", "cell"])
-        readings.append((name, sensor, value, cell))
+        readings.append(Readings(name, sensor, value, cell))
     yield from telemetry_rows(keys.drop("row"), readings, context)
 
 

@@ -67,7 +67,8 @@ def _read(replies: Iterator[tuple[int, Any]], context: ParseContext) -> Iterator
             found = found._replace(sensor=found.sensor or sensor_from_path(context))
             pairs = _pairs(result)
             # A part that has no number yet is looked up once it has one.
-            if not found.number.startswith(UNNUMBERED) and (
+            is_of_use = found.number.startswith(UNNUMBERED) or found.bios_version
+            if not (is_of_use or found.driver_version) and (
                 found.part == ABSENT or not isinstance(context.sensor(*found[1:5]), Sensor)
             ):
                 context.counts["readings of other sensors"] += len(pairs)

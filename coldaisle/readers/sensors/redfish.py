@@ -1,8 +1,9 @@
 """The reader for Redfish's replies.
 
-It reads Sensor resources and their collections, EnvironmentMetrics and ThermalMetrics, and the
-deprecated Thermal and Power. A reply has no node, and seldom a time. They come from the file's
-path, unless a collector added them.
+It reads Sensor resources and their collections, EnvironmentMetrics and ThermalMetrics,
+CoolantConnectors, LeakDetectors, a rack PDU's metrics, and the deprecated Thermal and Power.
+A reply has no node, and seldom a time. They come from the file's path, unless a collector added
+them.
 """
 
 import re
@@ -12,7 +13,15 @@ from typing import Any
 from ..context import ParseContext, Rows, Sample
 from ..text.files import Document
 from ..text.json_text import dig, items, json_head, json_values, plain
-from ..vocabulary import UNKNOWN, Sensor, SensorName, is_site_name, look_up_sensor
+from ..vocabulary import (
+    NO_NODE,
+    UNKNOWN,
+    Sensor,
+    SensorName,
+    is_of_room,
+    is_site_name,
+    look_up_sensor,
+)
 from .path_hints import node_from_path, path_has_time_of_day, time_from_path
 from .series import UNNUMBERED
 
@@ -20,7 +29,7 @@ from .series import UNNUMBERED
 _REDFISH_KEY = re.compile(
     '"(Temperatures|Fans|PowerControl|PowerSupplies|Temperature(Readings|Summary|)Celsius'
     "|(Input)?PowerWatts|FanSpeedsPercent|SpeedPercent|ReadingUnits|ReadingType"
-    '|(Supply|Return)TemperatureCelsius)"|"#SensorCollection'
+    '|(Supply|Return)TemperatureCelsius|DetectorState|BiosVersion)"|"#SensorCollection'
 )
 # The part of a node that each physical context stands for.
 _PARTS = {
@@ -37,7 +46,14 @@ _OF_NODE = (
     *("PowerSubsystem", "PowerSupply", "PowerSupplyBay"),
 )
 # The units of a Sensor that gives only its type.
-_UNITS = {"Temperature": "C", "Power": "W", "Rotational": "RPM", "Percent": "%"}
+_UNITS = {
+    "Temperature": "C",
+    "Power": "W",
+    "Rotational": "RPM",
+    "Percent": "%",
+    "LiquidFlowLPM": "L/min",
+    "LiquidFlow": "L/s",
+}
 # In the address of a resource: the collection that it is in, if that is not a chassis, and its ID.
 _COMPONENT = re.compile(r".*/(?!Chassis/|Systems/)(\w+)/([^/]+)/(?:Environment)?Metrics/?")
 # The address of a chassis that is only one part of a node, as NVIDIA's HGX boards have.
@@ -78,9 +94,11 @@ def read(document: Document, context: ParseContext) -> Iterator[Rows]:
                 *_thermal(resource, context),
                 *_power(resource),
                 *_coolant(resource),
+                (SensorName("BiosVersion"), _first_value(resource, "BiosVersion")),
             ]
-            if re.search("/(Power|Thermal)Equipment/", _first_value(resource, "@odata.id")):
-                readings = [one for one in readings if _is_of_room(one[0], context)]
+            address = _first_value(resource, "@odata.id")
+            if re.search("/(Power|Thermal)Equipment/", address):
+                readings = list(_of_equipment(readings, address, context))
             if not any(value for _, value, *_ in readings):
                 context.counts["resources without a reading of a node or a room"] += 1
             context.samples += [
@@ -91,9 +109,15 @@ def read(document: Document, context: ParseContext) -> Iterator[Rows]:
     yield from ()
 
 
-def _is_of_room(name: SensorName, context: ParseContext) -> bool:
-    found = look_up_sensor(name.sensor, context.parsing.sensors, name.unit)
-    return isinstance(found, Sensor) and found.is_room_sensor
+def _of_equipment(
+    readings: list[_Reading], address: str, context: ParseContext
+) -> Iterator[_Reading]:
+    """Yield those readings of a CDU or a PDU that belong to the facility."""
+    for name, value, *_ in readings:
+        if name.sensor == "PowerConsumedWatts" and re.search("/RackPDUs/[^/]+/Metrics/?$", address):
+            yield SensorName("PDU Power", "W"), value
+        elif is_of_room(name.sensor, context.parsing.sensors, name.unit, NO_NODE):
+            yield name._replace(part=NO_NODE), value
 
 
 def _sensor(sensor: Any, context: ParseContext) -> Iterator[_Reading]:
@@ -183,19 +207,27 @@ def _power(reply: Any) -> Iterator[_Reading]:
 
 
 def _coolant(reply: Any) -> Iterator[_Reading]:
-    """Yield the temperatures of a CoolantConnector. A CDU has one or more on each of its sides."""
-    side = re.search("(Primary|Secondary)CoolantConnectors", _first_value(reply, "@odata.id"))
-    loop = " ".join(filter(None, [side and side[1], _first_value(reply, "Id")]))
-    for way in ("Supply", "Return"):
+    """Yield the readings of a CoolantConnector or a LeakDetector. A CDU has two sides."""
+    name = _first_value(reply, "Id")
+    yield SensorName(f"Leak Detector {name}".strip()), _first_value(reply, "DetectorState")
+    address = _first_value(reply, "@odata.id")
+    side = re.search("(Primary|Secondary)CoolantConnectors", address)
+    start = f"{side[1]} {name} Coolant" if side else "Coolant"
+    of_node = "/Chassis/" in address and not side
+    for way, on_node in (("Supply", "Inlet"), ("Return", "Outlet")):
         reading = plain(dig(reply, f"{way}TemperatureCelsius", "Reading"))
-        yield SensorName(f"{loop} Coolant {way} Temperature".strip(), "C"), reading
+        yield SensorName(f"{start} {on_node if of_node else way} Temperature", "C"), reading
+    yield SensorName(f"{start} Flow", "L/min"), plain(dig(reply, "FlowLitersPerMinute", "Reading"))
 
 
 def _identify(name: str, unit: str, sensor: Any, context: ParseContext) -> SensorName:
     """Identify a sensor by its name or, if that is unknown, by its physical context."""
     location = _first_value(sensor, "PhysicalContext")
     if location.startswith("Liquid") and not is_site_name(name, context.parsing.sensors):
-        return SensorName(f"Liquid {name}", unit)
+        # A chip's own cold plate is further along the loop than the node's inlet.
+        if re.search(r"(?i)[cg]pu|plate|\d\D*\d", name):
+            return SensorName(f"Liquid at {name}", unit)
+        return SensorName(location if unit[0] in "CK" else "Coolant Flow", unit)
     found = look_up_sensor(name, context.parsing.sensors, unit)
     if location in ("Intake", "Exhaust") and re.search(r"(?i)\bpsu?\s?\d|power ?supply", name):
         location = "PowerSupply"

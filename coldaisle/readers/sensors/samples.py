@@ -11,7 +11,8 @@ from coldaisle.core.tables.members import summed_members, with_summaries
 from ..context import ParseContext, Rows
 from ..units import Unit, parse_unit
 from ..vocabulary import Sensor
-from .equipment import measure_at, without_equipment
+from .equipment import Readings, by_reporter, without_equipment
+from .leaks import leak_states
 
 # The text that tools print for a sensor that has a state but no value. -9999 is LDMS's.
 _NO_READING = (
@@ -51,14 +52,13 @@ def all_in_valid_range(values: pl.Series, sensor: Sensor) -> bool:
 
 def telemetry_rows(
     keys: pl.DataFrame,
-    readings: Iterable[tuple[str, Sensor, pl.Series, pl.Series]],
+    readings: Iterable[Readings],
     context: ParseContext,
 ) -> Iterator[Rows]:
     """Yield rows of `telemetry`, `room_readings` and `bad_readings` from columns of readings.
 
-    `keys` has the columns `time` and `node`. Each item of `readings` holds the sensor's name in the
-    file, the sensor, its values in the base unit, and the original cells. Values and cells have one
-    entry for each row of `keys`.
+    `keys` has the columns `time` and `node`. The values and cells of `readings` have one entry for
+    each of its rows.
 
     An impossible reading becomes null, and its text goes to `bad_readings`. A sensor that has its
     own default limit also gives rows of `sensor_thresholds`.
@@ -69,7 +69,10 @@ def telemetry_rows(
     rates: dict[str, pl.Series] = {}
     has_node_reading = has_room_reading = pl.repeat(False, len(keys), eager=True)
     every_row = ~has_node_reading
-    for name, sensor, values, cells in sorted(readings, key=lambda item: item[1].rank):
+    readings = by_reporter(keys["node"], readings)
+    for name, sensor, values, cells in sorted(readings, key=lambda one: one.sensor.rank):
+        if is_leak := sensor.column.endswith("_leak"):
+            values = leak_states(values, cells)
         if sensor.absent is not None and (is_absent := values.eq_missing(sensor.absent)).any():
             values, cells = values.set(is_absent, None), cells.set(is_absent, None)
         if sensor.column.endswith("_per_kwh"):
@@ -89,7 +92,7 @@ def telemetry_rows(
             impossible[sensor.column] = bad
         if sensor.is_room_sensor:
             has_room_reading |= reported
-            names = {"sensor": pl.lit(name), "measure": measure_at(pl.col("node"), sensor.column)}
+            names = {"sensor": pl.lit(name), "measure": pl.lit(sensor.column)}
             yield (
                 ROOM_READINGS,
                 keys.select("time", place="node", value=values, **names).drop_nulls(),
@@ -98,6 +101,8 @@ def telemetry_rows(
             has_node_reading |= reported
             is_mapped |= sensor.rank < 0
             earlier = columns.get(sensor.column)
+            if is_leak and earlier is not None:  # One wet sensor among several is a leak.
+                earlier = pl.select(pl.max_horizontal(pl.lit(earlier), pl.lit(values))).to_series()
             columns[sensor.column] = values if earlier is None else earlier.fill_null(values)
             if sensor.limit_c:
                 yield SENSOR_THRESHOLDS, _default_limits(keys, sensor, values, earlier)

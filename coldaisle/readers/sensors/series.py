@@ -8,10 +8,20 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..vocabulary import UNKNOWN, Sensor, SensorName, is_site_name, look_up_sensor, normalise_name
-from .equipment import EQUIPMENT
+from ..vocabulary import (
+    NO_NODE,
+    UNKNOWN,
+    Sensor,
+    SensorName,
+    is_of_room,
+    is_site_name,
+    look_up_sensor,
+    normalise_name,
+)
+from .equipment import EQUIPMENT, PDU
 from .gpu_identities import IDENTITY_LABELS, gpu_identity
 from .node_labels import DEVICE_LABELS, NODE_LABELS, measured_node
+from .versions import VERSION_LABELS, versions_in
 
 # A `number` that starts with this mark is only an ID, such as a GPU's UUID. Such parts are numbered
 # in the order of their IDs, or in the order of their rows if the mark is all that there is.
@@ -47,8 +57,10 @@ SERIES_LABELS = frozenset(
     {*NODE_LABELS, *_NAME_LABELS, *_METRIC_LABELS, *_UNIT_LABELS, *_GPU_LABELS, *_INDEX_LABELS}
     | {*_CORE_LABELS, *_GPU_USER_LABELS, "socket", "package", "type", "typeid", *IDENTITY_LABELS}
     | {"field", "entityid", "state", "chip", "path", "card", "cpucore"}
-    | {*_QUALIFIERS, *_REPLICA_LABELS, *DEVICE_LABELS}
+    | {*_QUALIFIERS, *_REPLICA_LABELS, *DEVICE_LABELS, *VERSION_LABELS, "rack", "loop"}
 )
+# A room's sensors may differ in nothing but their rack or loop.
+_UNDERSTOOD = SERIES_LABELS - {"rack", "loop"} | {"tags"}
 
 # Metrics such as `ipmi_temperature_celsius`, which hold many sensors that a label names.
 GENERIC_METRIC = re.compile(
@@ -100,8 +112,8 @@ class Series(NamedTuple):
     Series that differ only in `piece`, such as the cores of a CPU, are combined into one reading.
     `job` is the job that held the part, if a label says so. `threshold` is `warning` or `critical`
     if the series holds that threshold of the sensor, and not its readings. `uuid` and `model`
-    say which GPU it is. `replica` names the server that kept this copy, and `rest` has the labels
-    that coldaisle does not know, one on each line.
+    say which GPU it is, and the versions are the node's. `replica` names the server that kept this
+    copy, and `rest` has the labels that coldaisle does not know, one on each line.
     """
 
     node: str | None
@@ -114,6 +126,8 @@ class Series(NamedTuple):
     threshold: str = ""
     uuid: str = ""
     model: str = ""
+    bios_version: str = ""
+    driver_version: str = ""
     replica: str = ""
     rest: str = ""
 
@@ -133,26 +147,42 @@ def identify_series(labels: Mapping[str, str], site_names: Mapping[str, str]) ->
         metric, own_name = metric.removesuffix(found) + reading, own_name and reading
     series = _series(tags, metric, own_name, site_names)
     uuid, model = gpu_identity(tags, metric) if series.part == "gpu" else ("", "")
-    if device := _first(tags, DEVICE_LABELS):
-        series = _of_device(series, device, site_names)
-    rest = (f"{key}={tags[key]}" for key in sorted(tags.keys() - SERIES_LABELS - {"tags"}))
+    series = _of_facility(series, tags, site_names)
+    rest = (f"{key}={tags[key]}" for key in sorted(tags.keys() - _UNDERSTOOD))
     return series._replace(
         threshold=threshold,
         uuid=uuid,
         model=model,
+        **versions_in(tags),
         replica=" ".join(tags[label] for label in _REPLICA_LABELS if label in tags),
         rest="\n".join(rest),
     )
 
 
-def _of_device(series: Series, device: str, site_names: Mapping[str, str]) -> Series:
-    """Make a facility's device the place of its readings. Its name may also name the sensor."""
-    names = [series.sensor] if series.sensor else [device, ""]
-    for name in names:
-        found = look_up_sensor(name, site_names, series.unit)
-        if not name or (isinstance(found, Sensor) and found.is_room_sensor):
-            return series._replace(node=series.node or device, sensor=name)
-    return series
+def _of_facility(series: Series, tags: Mapping[str, str], site_names: Mapping[str, str]) -> Series:
+    """Give a series that is no node's its place: a rack, a device or a loop.
+
+    A device's name may also name the sensor. A node's own series may have a `rack` label too.
+    """
+    device, rack = _first(tags, (*DEVICE_LABELS, "loop")), tags.get("rack", "")
+    if series.part or not (rack or device or not series.node):
+        return series
+    if not series.sensor:
+        sensor = device if is_of_room(device, site_names, series.unit) else ""
+        return series._replace(node=series.node or device or rack or None, sensor=sensor)
+    found = look_up_sensor(series.sensor, site_names, series.unit)
+    column = found.column if isinstance(found, Sensor) else ""
+    is_pdu = re.search(PDU, series.node or device) or (not series.node and (rack or "pdu" in tags))
+    if column == "pdu_power_w" or (column == "power_w" and is_pdu):
+        place = ", ".join(filter(None, (rack, device or series.node)))
+        sensor = series.sensor if column == "pdu_power_w" else f"PDU {series.sensor}"
+        return series._replace(node=place or None, sensor=sensor)
+    part = "" if series.node else NO_NODE
+    if not is_of_room(series.sensor, site_names, series.unit, part):
+        return series
+    # The node's label is then often a collector, which polls several CDUs.
+    place = _first(tags, ("loop", "cdu")) or series.node or device or rack
+    return series._replace(node=place or None, part=part)
 
 
 def _threshold_metric(tags: Mapping[str, str], metric: str) -> str | None:
@@ -234,10 +264,12 @@ def _metric_sensor(
     if is_site_name(own_name, site_names):
         return own_name, unit
     measurement = metric.removesuffix(own_name)
-    if own_name and (re.search(EQUIPMENT, measurement) or metric.lower() == "snmp_power"):
+    by_snmp = metric.lower() == "snmp_power" and not re.search(
+        PDU, measured_node(tags, metric) or ""
+    )
+    if own_name and (re.search(EQUIPMENT, measurement) or by_snmp):
         # The field `power` of the measurement `pdu` is no node's power, and by SNMP it may not be.
-        found = look_up_sensor(own_name, site_names, unit)
-        own_name = own_name if isinstance(found, Sensor) and found.is_room_sensor else metric
+        own_name = own_name if is_of_room(own_name, site_names, unit) else metric
     known = (
         name
         for name in (metric, own_name)

@@ -17,7 +17,16 @@ from ..text.numbers import parse_numbers
 from ..text.sheets import Block
 from ..text.times import TimeParser
 from ..units import parse_unit, split_unit
-from ..vocabulary import Ignored, Sensor, SensorName, look_up_sensor, normalise_name
+from ..vocabulary import (
+    NO_NODE,
+    VERSION,
+    Ignored,
+    Sensor,
+    SensorName,
+    look_up_sensor,
+    normalise_name,
+)
+from .equipment import Readings
 from .long_rows import long_rows
 from .node_labels import DEVICE_LABELS
 from .path_hints import time_from_path
@@ -31,7 +40,9 @@ _KEY_COLUMNS = {
     "node": NODE_NAMES,
 }
 # The column that says where a room sensor is, in a table that has no node column.
-_PLACE_COLUMN = {"place": " ".join([*DEVICE_LABELS, "location room aisle unit"])}
+_PLACE_COLUMN = {"place": " ".join([*DEVICE_LABELS, "loop location room aisle unit"])}
+# A table with one of these columns, and none for nodes, has the power of racks.
+_RACK_COLUMNS = {"rack": "cabinet", "pdu": ""}
 # The column in which a building's system says whether a value is a reading, and its words for no.
 _STATUS_COLUMN = {"status": "quality"}
 _BAD_STATUS = (
@@ -76,7 +87,8 @@ def numeric(names: Sequence[str], context: ParseContext) -> set[str]:
     sensors = {
         str(position)
         for position, name in enumerate(names)
-        if isinstance(look_up_sensor(name, context.parsing.sensors), Sensor)
+        if isinstance(found := look_up_sensor(name, context.parsing.sensors), Sensor)
+        and found.form != VERSION
     }
     return set() if "0" in sensors else sensors - {*locate_keys(names).values()}
 
@@ -114,7 +126,7 @@ def read(blocks: Iterable[Block], context: ParseContext) -> Iterator[Rows]:
                 record_role(block, status, "the status of a reading", context)
                 is_bad = _is_bad(column_text(block, status))
                 column, cells = column.set(is_bad, None), cells.set(is_bad, None)
-            readings.append((block.names[int(position)], sensor, column, cells))
+            readings.append(Readings(block.names[int(position)], sensor, column, cells))
         yield from telemetry_rows(rows.select("time", "node"), readings, context)
 
 
@@ -200,7 +212,8 @@ def record_role(block: Block, position: str, role: str, context: ParseContext) -
     """Record, for `inspect`, what a column that holds no readings is used for."""
     name = block.names[int(position)]
     context.columns[name] = role
-    context.sensors.pop(SensorName(name), None)
+    for part in ("", NO_NODE):
+        context.sensors.pop(SensorName(name, part=part), None)
 
 
 def record_time_roles(block: Block, position: str, context: ParseContext) -> None:
@@ -269,7 +282,8 @@ def _places(
 ) -> pl.Series:
     """Return the place of each row of a room's readings: what names it, and tells it apart."""
     named = keys.get("node") or locate_columns(block.names, _PLACE_COLUMN).get("place")
-    positions = [named] if named else []
+    racks = {} if "node" in keys else locate_columns(block.names, _RACK_COLUMNS)
+    positions = [at for at in dict.fromkeys([racks.get("rack"), named]) if at]
     known = pl.DataFrame([stamps.alias("time"), *(column_text(block, at) for at in positions)])
     status = locate_columns(block.names, _STATUS_COLUMN).values()
     # The prices of several markets are no parts of one whole, so they are left to collide.
@@ -278,6 +292,8 @@ def _places(
     for position in positions:
         record_role(block, position, "the place", context)
     names = [pl.lit(column_text(block, position)) for position in positions]
+    if "rack" in racks and names[1:]:
+        names[0] += ","
     blank = pl.repeat("", len(stamps))
     place = pl.concat_str(*names, blank, separator=" ", ignore_nulls=True).str.strip_chars()
     return pl.select(place.replace("", "room")).to_series()
@@ -312,10 +328,11 @@ def _sensor_columns(
         for position, name in enumerate(names)
         if name and str(position) not in keys.values()
     }
+    part = "" if "node" in keys else NO_NODE
     sensors = {
         position: found
         for position, name in others.items()
-        if isinstance(found := context.sensor(name), Sensor)
+        if isinstance(found := context.sensor(name, part=part), Sensor)
     }
     if not sensors:
         listed = ", ".join(map(repr, list(others.values())[:6]))
@@ -324,13 +341,17 @@ def _sensor_columns(
             " [sensors] in coldaisle.toml."
         )
     if "node" not in keys:
+        if locate_columns(names, _RACK_COLUMNS):
+            for at in (at for at, sensor in sensors.items() if sensor.column == "power_w"):
+                sensors[at] = replace(sensors[at], column="pdu_power_w")
+                context.sensors[SensorName(others[at], part=part)] = sensors[at]
         if not any(sensor.is_room_sensor for sensor in sensors.values()):
             raise ReadError(
                 "The table has node sensors but no column of node names. Add a `node` column."
             )
         unusable = [position for position, sensor in sensors.items() if not sensor.is_room_sensor]
         for position in unusable:
-            context.sensors[SensorName(others[position])] = Ignored(
+            context.sensors[SensorName(others[position], part=part)] = Ignored(
                 "a node sensor, but the table has no node column"
             )
             del sensors[position]
