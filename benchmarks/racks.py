@@ -72,8 +72,9 @@ def racks(sites):
             periods = (days[start : start + 28] for start in range(0, len(days), 91))
             cases = np.array([c for p in periods for c in _hidden(lake, p, nodes, count)])
             true, low, middle, high, together = cases.T
+            covered = np.mean((low <= true) & (true <= high))
             print(
-                f"  {count} hidden: {len(true)} cases, {np.mean((low <= true) & (true <= high)):.0%}"
+                f"  {count} hidden: {len(true)} cases, {covered:.0%}"
                 f" covered, {np.mean(true > high):.1%} above; mean error"
                 f" {np.abs(middle - true).mean():.2f} kW, against"
                 f" {np.abs(together - true).mean():.2f} if all peak together"

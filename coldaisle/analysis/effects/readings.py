@@ -16,7 +16,7 @@ from .intervals import between_days, between_nodes
 
 SENSORS = [name for name in MEASURES if name != "run_time_s"]
 # Utilisation is put into bins that are this many percentage points wide.
-_BIN_PCT = 10
+_BIN_PCT = 5
 # A node is compared if it has this many hours at equal loads on each side.
 _MIN_HOURS = 2
 # Fewer untouched nodes than this do not show all that the changed ones share.

@@ -32,7 +32,7 @@ def change_effects(
     """
     days = sorted(set(days_around(day)) & set(tables.days(NODE_STEPS)))
     jobs = tables.read(JOBS, days_around(day))
-    rows = []
+    rows: list[dict[str, object]] = []
     for (text,), changed in events.filter(day == DAY).drop_nulls("text").group_by("text"):
         sides = _sides(changed, events, peers)
         columns = ("node", "time", "step_s", "cpu_pct", "gpu_pct", *SENSORS)
@@ -44,8 +44,8 @@ def change_effects(
         )
     difference, half = pl.col("difference"), pl.col("half")
     low, high = pl.col("difference_low"), pl.col("difference_high")
-    kwh = pl.when(measure="power_w").then(difference * pl.col("nodes").list.len())
-    kwh *= _HOURS_PER_YEAR / 1000
+    watts = pl.when(measure="power_w").then(difference * pl.col("nodes").list.len())
+    kwh = watts * _HOURS_PER_YEAR / 1000
     return CHANGE_EFFECTS.conform(
         pl.DataFrame(rows, CHANGE_EFFECTS.schema | {"half": pl.Float64})
         .fill_nan(None)

@@ -138,6 +138,8 @@ def _hot_edge(
     # Faults only add heat, so the cooler half shows how much healthy chips differ. The air of a
     # healthy room has a longer tail on the warm side, so there both halves count.
     distances = np.where(below >= 0, below, np.nan) if signal.heated_by else np.abs(below)
+    if not signal.shares_load:  # GPUs differ alike in every position, and so are one sample.
+        distances = np.broadcast_to(distances.reshape(-1, 1), (distances.size, len(excess)))
     spread = known_or(_STANDARD_DEVIATIONS * MAD_TO_STD * median(distances), cap)
     # Applications differ widely in power, so extra power must always be a true outlier.
     return np.asarray(np.clip(spread, margin_c, None if signal is POWER else cap))

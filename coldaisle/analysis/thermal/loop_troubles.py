@@ -42,12 +42,14 @@ def loop_troubles(
 ) -> pl.DataFrame:
     """Return `loop_troubles`, from `loop_days`, its own arguments, `node_changes` and the span."""
     nodes = dict(members.sort("node").group_by("unit").agg("node").iter_rows())
-    found = []
+    found: list[Trouble] = []
     for one in _troubles(loops, span, margin_c) if len(loops) else ():
         one |= {"loops": [one["loop"]], "nodes": nodes.get(one["loop"], [])}
         if not _is_deliberate(one, changes):
             found.append(one)
-    rows = [one | {"apart": _apart(one, days, span, margin_c)} for one in _merged(found, nodes)]
+    rows: list[Trouble] = [
+        one | {"apart": _apart(one, days, span, margin_c)} for one in _merged(found, nodes)
+    ]
     leaks = (
         water.filter(pl.col("wet_until").is_not_null())
         .sort("day")

@@ -136,18 +136,14 @@ def loop_days(
         )
 
     flows = ["coolant_flow_lpm", "implied_flow_lpm"]
-    usual = days.group_by("node").agg(
-        pl.col(*flows, "coolant_in_c").replace(0, None).median().name.prefix("usual_")
-    )
+    usual = days.group_by("node").agg(pl.col(flows).replace(0, None).median().name.prefix("usual_"))
     usual = members.join(usual, "node").with_columns(
         *(
             (pl.mean(f"usual_{name}") * pl.len()).over("unit").alias(f"total_{name}")
             for name in flows
         ),
-        level_c=pl.median("usual_coolant_in_c").over("unit"),
         size=pl.len().over("unit"),
     )
-    moved = pl.col("coolant_in_c") - pl.col("usual_coolant_in_c")
     by_nodes = (
         days.join(usual, "node")
         .group_by("day", "unit")
@@ -156,7 +152,8 @@ def loop_days(
             pl.when(pl.count("implied_flow_lpm") >= pl.min_horizontal(2, pl.first("size"))).then(
                 together("implied_flow_lpm")
             ),
-            coolant_in_c=moved.quantile(0.5, "lower") + pl.first("level_c"),
+            # Nodes further down the loop get what the first ones have warmed.
+            coolant_in_c=pl.col("coolant_in_c").quantile(0.2, "lower"),
             power_kw=pl.mean("power_w") * pl.first("size") / 1000,
             excess_c=pl.when(enough(pl.col("excess_c")), pl.first("size") > 1).then(
                 pl.col("excess_c").quantile(0.5, "lower")

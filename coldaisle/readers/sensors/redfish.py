@@ -96,9 +96,8 @@ def read(document: Document, context: ParseContext) -> Iterator[Rows]:
                 *_coolant(resource),
                 (SensorName("BiosVersion"), _first_value(resource, "BiosVersion")),
             ]
-            address = _first_value(resource, "@odata.id")
-            if re.search("/(Power|Thermal)Equipment/", address):
-                readings = list(_of_equipment(readings, address, context))
+            if re.search("/(Power|Thermal)Equipment/", _first_value(resource, "@odata.id")):
+                readings = list(_of_equipment(readings, context))
             if not any(value for _, value, *_ in readings):
                 context.counts["resources without a reading of a node or a room"] += 1
             context.samples += [
@@ -109,14 +108,10 @@ def read(document: Document, context: ParseContext) -> Iterator[Rows]:
     yield from ()
 
 
-def _of_equipment(
-    readings: list[_Reading], address: str, context: ParseContext
-) -> Iterator[_Reading]:
+def _of_equipment(readings: list[_Reading], context: ParseContext) -> Iterator[_Reading]:
     """Yield those readings of a CDU or a PDU that belong to the facility."""
     for name, value, *_ in readings:
-        if name.sensor == "PowerConsumedWatts" and re.search("/RackPDUs/[^/]+/Metrics/?$", address):
-            yield SensorName("PDU Power", "W"), value
-        elif is_of_room(name.sensor, context.parsing.sensors, name.unit, NO_NODE):
+        if is_of_room(name.sensor, context.parsing.sensors, name.unit, NO_NODE):
             yield name._replace(part=NO_NODE), value
 
 
@@ -147,6 +142,8 @@ def _environment(reply: Any) -> Iterator[_Reading]:
     address = _first_value(reply, "@odata.id")[:500]
     if component := _COMPONENT.fullmatch(address) or _PART_AS_CHASSIS.fullmatch(address):
         collection, name = component.groups()
+        if collection == "RackPDUs":
+            yield SensorName("PDU Power", "W"), reading("PowerWatts")
         processor = "gpu" if re.search("(?i)gpu|accel", name) else "cpu"
         if collection == "Chassis" and re.search(r"(?i)[gc]pu\D*\d", name):
             collection = "Processors"
