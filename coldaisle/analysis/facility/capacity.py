@@ -70,7 +70,7 @@ def with_more_nodes(
         .with_columns(
             fits=pl.when(pl.col("new_peak_high_kw") <= limit)
             .then(pl.lit("yes"))
-            .when(pl.col("new_peak_low_kw") > limit)
+            .when(pl.col("new_peak_kw") > limit)
             .then(pl.lit("no"))
             .when(limit.is_not_null())
             .then(pl.lit("perhaps"))
