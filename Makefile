@@ -66,6 +66,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/racks.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/sweeps.py
+	$(BIN)/python benchmarks/clocks.py
 	$(BIN)/python benchmarks/savings.py
 	$(BIN)/python benchmarks/clusters.py
 	$(BIN)/python benchmarks/placement.py

@@ -7,6 +7,8 @@ order against what they declare, and turns the steps into assets.
 
 from coldaisle.analysis import stages as analysis
 from coldaisle.analysis.attention.stage import morning_list
+from coldaisle.analysis.clocks.stages import gpu_clocks
+from coldaisle.analysis.edp.from_jobs import job_estimates
 from coldaisle.analysis.effects.changes import list_changes
 from coldaisle.analysis.health.stages import health
 from coldaisle.analysis.savings import stages as savings
@@ -61,7 +63,7 @@ STEPS = (
         [
             *map(stage_task, (savings.facility, analysis.daily_totals, analysis.owner_profiles)),
             racks.effects,
-            stage_task(analysis.sweep_models),
+            *map(stage_task, (analysis.sweep_models, job_estimates, gpu_clocks)),
             forecasts.history_models,
             *map(stage_task, (analysis.load_models, placement.placement_tables)),
             stage_task(placement.ladder_tables),

@@ -26,6 +26,8 @@ _WITHOUT_NAMES = (
     *("clock_offset", "gap", "impossible_reading", "job_without_end", "meter_spike"),
     *(
         "clocks_unclear",
+        "low_pdus",
+        "unmatched_pdu",
         "misfiled_nodes",
         "missing_input",
         "name_pattern",

@@ -39,6 +39,7 @@ def make_placement_model(full_c, settings=None, partitions=None, **columns):
         "extra_power": 0.0,
         "unfit": 0.0,
         "gpu_c": np.nan,
+        "speed": 1.0,
         "score_c": 0.0,
         "hotspot": 0.0,
         "silent": 0.0,

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from coldaisle.core.tables import INTENSITIES, NODE_PLACEMENT, PLACEMENT
+from coldaisle.core.tables import INTENSITIES, NODE_PLACEMENT
 
 
 def broken_placement_rules(placement: pl.DataFrame, node_placement: pl.DataFrame) -> list[str]:
@@ -17,9 +17,9 @@ def broken_placement_rules(placement: pl.DataFrame, node_placement: pl.DataFrame
             pl.all_horizontal(figures.is_finite() & (figures > 0)),
         ),
         "each application's ranks count up from 1 in order of EDP": (
-            placement.sort(PLACEMENT.key),
+            placement.sort("rank"),
             ((pl.col("rank") == position) & (pl.col("edp_js").diff().fill_null(0) >= 0)).over(
-                "app", "user_name", "partition"
+                "app", "user_name"
             ),
         ),
         "every node is ranked exactly once for each intensity": (

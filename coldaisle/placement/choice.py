@@ -22,6 +22,9 @@ _SCORE_COST_PER_C = 0.02
 _WASTED_GPU_NODE_COST = 20
 # When a job is spread over racks, a node costs this much for each cheaper node in its rack.
 _SAME_RACK_COST = 2
+# The cost of each share of speed by which a node differs from a wide job's pace. A slow pace costs
+# only that share as much, since some other job would get the slow nodes.
+_SPEED_COST, _SLOW_PACE_SHARE = 50, 0.1
 # The cost of a hotspot to a heavy job. A hotspot has a fault, and its heat model may not yet show
 # the full effect.
 _HOTSPOT_COST = 3
@@ -98,6 +101,18 @@ class CostModel:
     def temperature(self, hosts: np.ndarray, load: np.ndarray) -> np.ndarray:
         """Return each host's modelled CPU temperature in °C at its given load."""
         return temperature_at_load(self._curves, hosts, load)
+
+
+def with_like_speeds(costs: np.ndarray, speeds: np.ndarray, width: int) -> np.ndarray:
+    """Add to each cost how far the node is from the speed at which a wide job is best run.
+
+    A parallel job runs at the pace of its slowest node, which wastes the others' lead.
+    """
+    if width == 1:
+        return costs
+    paces = np.quantile(speeds, np.linspace(0, 1, 17), method="lower")[:, None]
+    tried = costs + _SPEED_COST * (np.abs(speeds - paces) + _SLOW_PACE_SHARE * (1 - paces))
+    return np.asarray(tried[np.partition(tried, width - 1)[:, :width].sum(axis=1).argmin()])
 
 
 def pick_cheapest(costs: np.ndarray, count: int, racks: np.ndarray | None = None) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from coldaisle.core.errors import UsageError
 from coldaisle.core.hostlist import fold_hostlist
 
-from .choice import UNFIT_COST, pick_cheapest
+from .choice import UNFIT_COST, pick_cheapest, with_like_speeds
 from .conditions import Conditions, Readings, current_conditions
 from .live import LiveState
 from .model import ExpectedLoad, PlacementModel, Setting, best_settings
@@ -67,6 +67,7 @@ class Decision:
     cpu_c: float | None = None
     reasons: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    gpu_freq_mhz: float | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,10 @@ def decide(
     if best := _best_pick(model, request, expected_load, now, [*([o] for o in ranked), others]):
         reasons += _explain_pick(model, request, expected_load, best, ranked)
         setting = best.option.setting
+        clocks = model.known_clocks(request.user, request.app)
+        clock = next((one for one in clocks if one.node_type == setting.node_type), None)
+        if clock:
+            reasons.append(f"A GPU clock of {clock.gpu_freq_mhz:.0f} MHz has a {clock.basis} gain.")
         return Decision(
             "run",
             expected_load.intensity,
@@ -147,6 +152,7 @@ def decide(
             None if math.isnan(best.cpu_c) else round(best.cpu_c, 1),
             reasons,
             warnings,
+            clock.gpu_freq_mhz if clock else None,
         )
     if len(now.over_limit):
         reasons.append("Too few suitable nodes are free and below the temperature limits.")
@@ -257,6 +263,8 @@ def _pick_hosts(
     costs = cost_model.costs(index, free_share, before_c, after_c, expected_load.load, uses_gpus)
     if now.worsened is not None:
         costs += UNFIT_COST * now.worsened[index]
+    if uses_gpus and fleet.speeds_differ:
+        costs = with_like_speeds(costs, fleet.speed[index], option.width)
     racks = fleet.rack[hosts] if _should_spread(request, expected_load, option) else None
     best = pick_cheapest(costs, option.width, racks)
     cpu_c = math.nan if math.isnan(fleet.cpu_c[hosts[best[0]], 0]) else float(after_c[best].max())

@@ -13,8 +13,9 @@ from coldaisle.analysis.workload.power import with_power_model
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import SIGNALS
 
+from .applications import user_estimates
 from .fleet import CURVE_POINTS, Fleet
-from .model import DEFAULT_LOADS, PlacementModel, Setting
+from .model import DEFAULT_LOADS, Clock, PlacementModel, Setting
 from .node_order import counted_power_factor, unfitness
 
 # A normally distributed error has this ratio of standard deviation to mean absolute error.
@@ -39,6 +40,8 @@ class FittedTables(NamedTuple):
     app_profiles: pl.DataFrame
     edp_estimates: pl.DataFrame
     app_forecasts: pl.DataFrame
+    job_estimates: pl.DataFrame
+    clock_advice: pl.DataFrame
 
 
 def build_placement_model(tables: FittedTables, settings: Settings) -> PlacementModel:
@@ -55,7 +58,12 @@ def build_placement_model(tables: FittedTables, settings: Settings) -> Placement
         settings.placement.stale_days,
         dict(members.group_by("partition").agg(pl.col("host").sort()).sort("partition").rows()),
         _expected_loads(tables),
-        _settings_by_owner(pl.concat([tables.edp_estimates, tables.app_forecasts])),
+        _settings_by_owner(
+            pl.concat(
+                [tables.edp_estimates, user_estimates(tables.app_forecasts, tables.job_estimates)]
+            )
+        ),
+        _clocks_by_owner(tables.clock_advice),
     )
 
 
@@ -72,7 +80,11 @@ def build_fleet(tables: FittedTables) -> Fleet:
         tables.nodes.join(ranked, "node", validate="1:1")
         .join(
             tables.node_thermal.select(
-                "node", "peers", "power_factor", extra_power=counted_power_factor() - 1
+                "node",
+                "peers",
+                "power_factor",
+                "speed_factor",
+                extra_power=counted_power_factor() - 1,
             ),
             "node",
             "left",
@@ -92,6 +104,11 @@ def build_fleet(tables: FittedTables) -> Fleet:
         pl.col("cores", "gpus", "memory_gb", "gpu_idle_w", "score_c", "extra_power").fill_null(0),
         pl.col("hotspot", "silent").fill_null(False),
         "unfit",
+        # A CPU's mean clock follows its load, and so says too little about its speed.
+        pl.when(pl.coalesce(pl.col("gpus").replace(0, None), "gpu_c").is_not_null())
+        .then("speed_factor")
+        .fill_null(1)
+        .alias("speed"),
         pl.col("idle_w", "work_w", "exponent", "power_factor", "gpu_c"),
         *(field.name for field in fields(Fleet) if field.name.endswith("_limit_c")),
     ).cast(pl.Float64)
@@ -180,3 +197,12 @@ def _settings_by_owner(estimates: pl.DataFrame) -> dict[str, dict[str, list[Sett
     for user, app, *setting in rows.select("user_name", "app", *Setting._fields).iter_rows():
         settings[user].setdefault(app, []).append(Setting(*setting))
     return dict(settings)
+
+
+def _clocks_by_owner(advice: pl.DataFrame) -> dict[str, dict[str, list[Clock]]]:
+    """Group the advised GPU clocks by user and then by application."""
+    rows = advice.drop_nulls("gpu_freq_mhz").with_columns(pl.col(pl.String).fill_null(""))
+    clocks: dict[str, dict[str, list[Clock]]] = defaultdict(dict)
+    for user, app, *clock in rows.select("user_name", "app", *Clock._fields).iter_rows():
+        clocks[user].setdefault(app, []).append(Clock(*clock))
+    return dict(clocks)

@@ -12,6 +12,8 @@ import numpy as np
 
 # A temperature curve is stored at this many evenly spaced loads from 0 to 1.
 CURVE_POINTS = 17
+# Speeds that differ by less than this are alike.
+_NOTABLE_SPEED = 0.01
 _ALL = slice(None)
 
 
@@ -34,7 +36,8 @@ class Fleet:
     relative to other nodes for the same work, and is already included in `work_w`. `extra_power`
     is how far that is above 1, and is negative only if the node is shown to keep its speed.
     `score_c` is its score in `node_placement`. `hotspot` and `silent` are 1 for such a node, and
-    `unfit` is its `unfitness`. `gpu_c` is the temperature of its hottest GPU at full load.
+    `unfit` is its `unfitness`. `gpu_c` is the temperature of its hottest GPU at full load, and
+    `speed` is the `speed_factor` of its GPUs, or else 1.
 
     `cpu_c` and `exhaust_c` each hold a curve of temperature against load. The curves apply when the
     inlet is at `inlet_c` and the GPUs draw `gpu_w`. The CPU warms by `per_inlet` for each further
@@ -61,6 +64,7 @@ class Fleet:
     silent: np.ndarray
     unfit: np.ndarray
     gpu_c: np.ndarray
+    speed: np.ndarray
     cpu_c: np.ndarray
     exhaust_c: np.ndarray
     inlet_c: np.ndarray
@@ -123,6 +127,11 @@ class Fleet:
     def unfit_hosts(self) -> np.ndarray:
         """Return the hosts that are down, faulty, slow or throttling."""
         return np.flatnonzero(self.unfit)
+
+    @cached_property
+    def speeds_differ(self) -> bool:
+        """Say whether the nodes' GPUs differ in speed by enough to matter."""
+        return bool(len(self) and np.ptp(self.speed) >= _NOTABLE_SPEED)
 
     def load_at(self, watts: np.ndarray, hosts: np.ndarray | slice = _ALL) -> np.ndarray:
         """Return the load at which each host draws the given power, not counting its GPUs."""

@@ -29,6 +29,8 @@ MOST_RUNGS = TOP_GRADE + 2
 # A grade is safe for a load if its median node keeps this many °C of headroom. The margin covers
 # the errors of both the heat model and the expected load.
 _SAFE_HEADROOM_C = 6
+# A type's nodes are graded by speed if the fastest tenth is this far ahead of the slowest.
+_SPEED_SPREAD = 0.02
 # An expected load is rounded to the nearest of these.
 LOADS = np.linspace(0, 1, 21).round(2)
 # `watch` moves at most this share of the nodes off their rungs, because a cluster that is hot all
@@ -71,6 +73,8 @@ class Ladders:
         headroom_c, is_usable = _headroom_c(fleet, 1), (fleet.silent == 0) & (fleet.unfit == 0)
         known = ~np.isnan(headroom_c) & is_usable
         grades = np.where(known, np.digitize(headroom_c, _GRADE_EDGES_C) + 1, NO_GRADE)
+        if fleet.speeds_differ:
+            grades = _by_speed(fleet, grades)
         if fleet.unfit.any():
             # A node without a heat model still comes before an unfit one.
             grades[is_usable & ~known] = grades[known].min(initial=TOP_GRADE)
@@ -113,6 +117,22 @@ def longest_ladder(count: int, width: int) -> int:
     nodes, however the grades change while the job waits.
     """
     return MOST_RUNGS if width == 1 else max((count - 1) // (width - 1), 1)
+
+
+def _by_speed(fleet: Fleet, grades: np.ndarray) -> np.ndarray:
+    """Grade the nodes that are safe at full load by their speed instead, where that differs.
+
+    A job gets all its nodes from one rung if it can, and so gets nodes of like speed. The fastest
+    get the grade that is tried first.
+    """
+    lowest = int(np.digitize(_SAFE_HEADROOM_C, _GRADE_EDGES_C)) + 1
+    grades, count = grades.copy(), TOP_GRADE - lowest + 1
+    for of_type in fleet.type_masks.values():
+        speeds = fleet.speed[is_safe := of_type & (grades >= lowest)]
+        if len(speeds) >= 2 * count and np.ptp(np.quantile(speeds, [0.1, 0.9])) >= _SPEED_SPREAD:
+            edges = np.quantile(speeds, np.arange(1, count) / count)
+            grades[is_safe] = TOP_GRADE - np.digitize(speeds, edges)
+    return grades
 
 
 def _headroom_c(fleet: Fleet, load: float) -> np.ndarray:

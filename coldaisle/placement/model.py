@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from .ladders import Ladders
 # The name of the placement model's file in the exports.
 PLACEMENT_MODEL_FILE = "place.npz"
 # The version of that file's format. A file with a higher version is refused.
-_FORMAT_VERSION = 3
+_FORMAT_VERSION = 4
 # The load (0 to 1) that is assumed for each intensity when no load was measured. A job about which
 # nothing is known counts as heavy.
 DEFAULT_LOADS = {
@@ -51,6 +51,15 @@ class Setting(NamedTuple):
     basis: str = "default"
 
 
+class Clock(NamedTuple):
+    """A GPU clock from `clock_advice`. An unknown partition or node type is empty."""
+
+    partition: str
+    node_type: str
+    gpu_freq_mhz: float
+    basis: str
+
+
 class ExpectedLoad(NamedTuple):
     """The intensity and load (0 to 1) that are expected of a job.
 
@@ -70,8 +79,8 @@ class PlacementModel:
     `as_of` is the last day of the data, in ISO 8601. `partitions` maps partition names to hosts.
 
     `habits` holds the expected intensity and load of a job, and `settings` holds the known settings
-    with the lowest EDP first. Both are keyed by user and then by application. An empty name stands
-    for any user or any application.
+    with the lowest EDP first. `clocks` holds the advised GPU clocks. All are keyed by user and then
+    by application. An empty name stands for any user or any application.
     """
 
     fleet: Fleet
@@ -80,6 +89,7 @@ class PlacementModel:
     partitions: Mapping[str, Sequence[int]]
     habits: Mapping[str, Mapping[str, tuple[str, float]]]
     settings: Mapping[str, Mapping[str, Sequence[Setting]]]
+    clocks: Mapping[str, Mapping[str, Sequence[Clock]]] = field(default_factory=dict)
 
     def dump(self) -> bytes:
         """Return the model as an .npz file, with the fleet as arrays and the rest as JSON."""
@@ -104,7 +114,8 @@ class PlacementModel:
                 name = f"{sensor.removesuffix('_c')}_limit_c"
                 arrays[name] = np.full(len(arrays["node"]), limit, float)
             # Earlier versions lack these arrays.
-            for name, value in {"silent": 0, "unfit": 0, "extra_power": 0, "gpu_c": np.nan}.items():
+            absent = {"silent": 0, "unfit": 0, "extra_power": 0, "gpu_c": np.nan, "speed": 1}
+            for name, value in absent.items():
                 arrays.setdefault(name, np.full(len(arrays["node"]), value, float))
             return cls(Fleet(**{field.name: arrays[field.name] for field in fields(Fleet)}), **rest)
         except (ValueError, KeyError, EOFError, BadZipFile) as error:
@@ -145,6 +156,10 @@ class PlacementModel:
             if found := self.habits.get(user_key, {}).get(app_key):
                 return ExpectedLoad(*found, " running ".join(filter(None, (user_key, app_key))))
         return ExpectedLoad("unknown", DEFAULT_LOADS["unknown"], "")
+
+    def known_clocks(self, user: str, app: str) -> list[Clock]:
+        """Return the GPU clocks that are advised for a user's application."""
+        return list(map(Clock._make, self.clocks.get(user, {}).get(app, ())))
 
     def known_settings(self, user: str, app: str) -> list[Setting]:
         """Return the application's known settings, with the lowest EDP first.

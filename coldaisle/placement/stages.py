@@ -13,8 +13,10 @@ from coldaisle.analysis.workload.timeline import Timeline
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
     APP_FORECASTS,
+    CLOCK_ADVICE,
     EDP_ESTIMATES,
     HOTSPOTS,
+    JOB_ESTIMATES,
     JOBS,
     LADDERS,
     NODE_DAYS,
@@ -33,7 +35,7 @@ from coldaisle.core.tables import (
 from coldaisle.core.tables.rules import select_declared
 from coldaisle.lake.access import Tables
 
-from .applications import rank_app_settings
+from .applications import rank_app_settings, user_estimates, with_clocks, with_partitions
 from .fitting import FittedTables, build_fleet
 from .ladders import LOADS, NO_GRADE, Ladders
 from .node_order import CLASS_HISTORY_DAYS, node_placement, with_unfit
@@ -54,8 +56,11 @@ _STEERING_DAYS = 28
         NODE_DAYS,
         NODE_STATUS,
         SWEEPS,
+        JOB_ESTIMATES,
+        CLOCK_ADVICE,
+        JOBS,
     ],
-    sections=["placement"],
+    sections=["placement", "edp.lookback_days"],
 )
 def placement_tables(tables: Tables, settings: Settings) -> Frames:
     """Choose each application's best settings, and rank the nodes for each kind of job."""
@@ -64,8 +69,11 @@ def placement_tables(tables: Tables, settings: Settings) -> Frames:
     days = tables.read(NODE_DAYS, days_up_to(thermal, CLASS_HISTORY_DAYS))
     caps = epsilon_caps(tables.read(SWEEPS), settings.placement.epsilon)
     swept = tables.read(EDP_ESTIMATES).join(caps, caps.columns[:-1], "left", nulls_equal=True)
+    own = user_estimates(tables.read(APP_FORECASTS), tables.read(JOB_ESTIMATES))
+    rows = with_clocks(pl.concat([swept, own], how="diagonal"), tables.read(CLOCK_ADVICE))
+    jobs = tables.scan(JOBS, recent_job_days(tables, settings.edp.lookback_days))
     return [
-        rank_app_settings(pl.concat([swept, tables.read(APP_FORECASTS)], how="diagonal")),
+        with_partitions(rank_app_settings(rows), jobs, nodes),
         node_placement(
             nodes, thermal, hotspots, settings.placement, without_replaced_hardware(days, nodes)
         ),

@@ -108,6 +108,10 @@ class Exporter:
             "MEMORY_TEMP": np.rint(rng.normal(temp_c + 2 + 0.008 * power_w, noise_c)),
             "POWER_USAGE": rng.normal(power_w, np.where(working, 0.015 * power_w, 0.03)).round(1),
             "GPU_UTIL": np.rint(percent).clip(0, 100),
+            # What the clock does not hold back, the memory does.
+            "MEM_COPY_UTIL": np.rint(
+                percent.clip(0, 100) * np.sqrt(1 - truth.clock_bound[sampled])
+            ),
             "SM_CLOCK": steps * _CLOCK_STEP_MHZ,
             "CLOCKS_EVENT_REASONS": np.select(
                 [~working, thermal, clock < 1], [_IDLE, _THERMAL, _POWER_CAP], 0

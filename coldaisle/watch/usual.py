@@ -9,6 +9,7 @@ from coldaisle.analysis.thermal.absences import MIN_USUAL_HOURS
 from coldaisle.analysis.thermal.limits import limits_to_join
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
+    CLOCK_ADVICE,
     COMPONENT_DAYS,
     COMPONENTS,
     HEALTH_EPISODES,
@@ -31,6 +32,7 @@ from coldaisle.lake.store import Lake
 
 # When one of these tables changes, `watch` works out what is usual again.
 MODEL_TABLES = (
+    CLOCK_ADVICE,
     HEALTH_EPISODES,
     NODES,
     NODE_LIMITS,
@@ -95,6 +97,10 @@ def usual_by_node(lake: Lake, settings: Settings) -> pl.DataFrame:
     )
     for more in facts:
         nodes = nodes.join(more.lazy(), "node", "left")
+    # Which job holds a GPU is not known here, so any clock that a job may have is no fault.
+    advised = lake.scan(CLOCK_ADVICE).filter(bool(settings.steering.gpu_partitions))
+    lowest = advised.group_by("node_type").agg(usual_set_mhz=pl.min("gpu_freq_mhz"))
+    nodes = nodes.join(lowest, "node_type", "left", nulls_equal=True)
     step_s = lake.scan(ROOM_STEPS, days).select(pl.median("step_s").cast(pl.Int64)).collect().item()
     stopped_at = pl.when(status="silent").then(pl.col("last_reading_at").dt.epoch("s"))
     return (

@@ -86,6 +86,10 @@ def whatif(
         str, typer.Option("--type", metavar="TYPE", help="With --add, the type of the nodes.")
     ] = "",
     rack: Annotated[str, typer.Option(metavar="NAME", help="With --add, the rack.")] = "",
+    gpu_cap_w: Annotated[
+        int | None,
+        typer.Option(min=20, metavar="W", help="Show what this power cap on each GPU would do."),
+    ] = None,
     hold: Annotated[
         bool, typer.Option("--hold", help="Do not start any job earlier than it really started.")
     ] = False,
@@ -109,12 +113,18 @@ def whatif(
     --from and --to, it covers the newest days of data. The results are modelled, and nothing is
     stored.
     """
-    if add or node_type or rack:
-        from .capacity import add_nodes
+    if add or node_type or rack or gpu_cap_w:
+        from .capacity import add_nodes, cap_gpus
 
-        if not add or first or last:
-            raise UsageError("--type and --rack go with --add N, and with neither --from nor --to.")
-        add_nodes(SitePaths.open(site), add, node_type, rack, style)
+        if bool(add) == bool(gpu_cap_w) or (gpu_cap_w and (rack or node_type)) or first or last:
+            raise UsageError(
+                "Give either --add N with --rack, or --gpu-cap-w. Both go by the newest days, so"
+                " --from and --to do not apply."
+            )
+        if gpu_cap_w:
+            cap_gpus(SitePaths.open(site), gpu_cap_w, style)
+        elif add:
+            add_nodes(SitePaths.open(site), add, node_type, rack, style)
         return
     from coldaisle.analysis.savings import options
     from coldaisle.analysis.savings.stages import priced, warmer_supplies

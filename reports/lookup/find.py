@@ -13,7 +13,7 @@ from .gpus import daily_work, gpu_story, named_cards
 from .jobs import days_of, job_readings, job_story, priced_jobs, rows_about, runs_on
 from .layout import Kind
 from .nodes import daily_readings, node_story
-from .racks import rack_names, rack_story
+from .racks import find_rack, rack_names, rack_story
 from .users import user_story
 
 # The most names that are suggested after a near miss.
@@ -32,7 +32,7 @@ def find(view: View, kind: Kind, name: str, days: int) -> Story | None:
     if kind == "gpu":
         return _find_gpu(view, name, days)
     if kind == "rack":
-        found = rack_names(view).filter(pl.col("name").str.to_lowercase() == name.lower())
+        found = find_rack(view, name)
         return rack_story(view, found, view.lake.days(RACK_DAYS)[-days:]) if len(found) else None
     return _find_job(view, name) if kind == "job" else _find_user(view, name)
 

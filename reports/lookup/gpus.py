@@ -125,7 +125,7 @@ def daily_work(view: View, days: Sequence[date], wanted: pl.Expr) -> pl.DataFram
             siblings_mhz=pl.when(siblings[1] > 1e-6).then(siblings[0] / siblings[1]),
             peers_mhz=mhz / pl.col("speed"),
         )
-        .drop("node", "component", "idle_h", "speed")
+        .drop("node", "component", "idle_h", "speed", "limit_speed")
         .collect()
     )
 

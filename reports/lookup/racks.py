@@ -5,6 +5,7 @@ from datetime import date
 
 import polars as pl
 
+from coldaisle.analysis.facility.devices import names_in
 from coldaisle.analysis.facility.racks import RACK
 from coldaisle.core.tables import (
     ATTENTION,
@@ -29,6 +30,13 @@ def rack_names(view: View) -> pl.DataFrame:
     return racks.drop_nulls("rack").unique().with_columns(name=name).sort("name")
 
 
+def find_rack(view: View, name: str) -> pl.DataFrame:
+    """Return the row of `rack_names` for a name, which may be spelled as loosely as a PDU's."""
+    racks = rack_names(view)
+    loose = names_in([name], racks["name"]).get(name)
+    return racks.filter(pl.col("name").eq_missing(name if name in racks["name"] else loose))
+
+
 def rack_story(view: View, racks: pl.DataFrame, days: Sequence[date]) -> Story:
     """Return the power on some days, the nodes and the loops of some rows of `rack_names`."""
     lake, name = view.lake, pl.col("name")
@@ -48,8 +56,9 @@ def rack_story(view: View, racks: pl.DataFrame, days: Sequence[date]) -> Story:
     peaks = power.group_by(name).agg(
         pl.col("peak_kw", "peak_time", "method", "step_s").get(peak),
         pl.last("limit_kw"),
-        pl.last("pdus").list.join(", "),
-        pl.mean("mean_kw"),
+        pl.col("pdus").get(peak).list.join(", "),
+        pdus_doubted=((pl.col("method") == "nodes") & pl.col("pdus").is_not_null()).last(),
+        mean_kw=pl.mean("mean_kw"),
         first_day=pl.min("day"),
         last_day=pl.max("day"),
     )
@@ -65,7 +74,6 @@ def rack_story(view: View, racks: pl.DataFrame, days: Sequence[date]) -> Story:
             headroom_kw=pl.col("limit_kw") - pl.col("peak_kw"),
             by_nodes=by_nodes,
             by_pdus=~by_nodes,
-            pdus_doubted=by_nodes & pl.col("pdus").is_not_null(),
             no_limit=pl.col("limit_kw").is_null(),
             no_power=pl.col("peak_kw").is_null(),
         )

@@ -28,7 +28,7 @@ _SUMS = (
 # The columns that the tables show, unless they are unknown for all jobs.
 _AMOUNTS = ("wasted_kwh", "total_cost", "core_hours", "gpu_hours")
 _OWNERS = {"user_name": "User", "account": "Account", "app": "Application"}
-_OPTIONS = ("warmer_supply", "power_off", "end_waste", "fix_ticket")
+_OPTIONS = ("warmer_supply", "power_off", "end_waste", "gpu_clocks", "fix_ticket")
 
 
 def waste(view: View, used: EnergyUse) -> Section | None:

@@ -175,3 +175,18 @@ def test_blocks_forecast_every_job_and_keep_each_application(site, tmp_path, mon
     whole, in_blocks = open_site(site), update(copy, only=["placement"])
     for table, key in (("job_forecasts", JOBS.key), ("app_forecasts", ("user_name", "app"))):
         assert set(in_blocks.table(table)[key].rows()) == set(whole.table(table)[key].rows())
+
+
+def test_a_regular_job_gets_its_own_time_and_a_narrow_interval_among_erratic_ones():
+    rng = np.random.default_rng(0)
+    is_regular = np.arange(600) % 4 == 0
+    seconds = np.where(is_regular, rng.normal(36_000, 500, 600), rng.lognormal(7, 1.2, 600))
+    users = np.where(is_regular, "ana", rng.choice(["bo", "cy", "di"], 600))
+    jobs = history(seconds, user_name=users)
+    late = forecast(jobs, 90)[0].join(jobs, "job_id").filter(pl.col("job_id").cast(int) > 300)
+    regular = late.filter(user_name="ana")
+    assert regular["time_s"].is_between(34_000, 38_000).all()
+    assert (regular["time_high_s"] / regular["time_low_s"]).median() < 1.2
+    for rows in (regular, late.filter(pl.col("user_name") != "ana")):
+        is_within = rows["elapsed_s"].is_between(rows["time_low_s"], rows["time_high_s"])
+        assert 0.7 <= is_within.mean() <= 0.95

@@ -44,7 +44,7 @@ def test_a_loop_that_loses_flow_is_one_ticket(nodes, hide):
     flow = 1 - 0.45 * ON_L3 * ((DAY.cast(int) - 6) / 4).clip(0, 1)
     [ticket] = analyse(wet(flow=flow, hide=hide), nodes=nodes).attention.to_dicts()
     assert (ticket["kind"], ticket["nodes"], ticket["since"]) == ("loop", L3, date(2025, 3, 7))
-    assert "3: flow down 45%" in ticket["title"]
+    assert "3: coolant flow down 45%" in ticket["title"]
     assert "The supply is normal" in ticket["evidence"]
     assert "strainer" in ticket["action"]
 
@@ -82,6 +82,16 @@ def test_a_new_setpoint_blames_no_node_and_can_be_noted(where, kind):
     assert analyse(steps, nodes=LOOPS, notes=notes).attention.is_empty()
 
 
+def test_a_note_about_something_else_excuses_no_loss_of_flow():
+    steps = wet(flow=1 - 0.4 * FAULTY, supply=7 * (DAY >= 8))
+    assert analyse(steps, nodes=LOOPS).attention["id"].sort().to_list() == [
+        "loop-All-loops",
+        "loop-L3",
+    ]
+    notes = [{"kind": "change", "time": march(8), "text": "New setpoint"}]
+    assert analyse(steps, nodes=LOOPS, notes=notes).attention["id"].to_list() == ["loop-L3"]
+
+
 def test_a_cdus_supply_stands_in_for_the_nodes_own_sensors():
     steps = wet(supply=7 * FAULTY, hide=["^coolant.*$"]).with_columns(
         pl.col("^cpu.?_c$") - 5 * (NODE.str.tail(1).cast(int) % 2)
@@ -90,7 +100,7 @@ def test_a_cdus_supply_stands_in_for_the_nodes_own_sensors():
         cdu(f"cdu-l{n}", "water_supply_c", 25 + 7 * (DAY >= 8) * (n == 3)) for n in range(4)
     )
     found = analyse(steps, nodes=LOOPS, more={ROOM_READINGS: water, WATER_DAYS: water_days(water)})
-    assert found.attention["title"].to_list() == ["L3: supply up 7 °C since 2025-03-08"]
+    assert found.attention["title"].to_list() == ["L3: coolant supply up 7 °C since 2025-03-08"]
     assert set(found.node_status["status"]) == {"normal"}
 
 
@@ -101,7 +111,7 @@ def test_nodes_that_are_warm_together_are_one_ticket_without_any_coolant_sensor(
 
 
 def test_a_leak_is_the_first_ticket():
-    is_wet = (NODE == "n05") & (pl.col("time") == march(12, 3))
+    is_wet = (NODE == "n05") & (pl.col("time") == march(3, 3))
     steps = wet(flow=1 - 0.5 * FAULTY).with_columns(coolant_leak=1.0 * is_wet)
     first, _ = analyse(steps, nodes=LOOPS).attention.to_dicts()
     assert (first["title"], first["nodes"]) == ("Coolant leak", ["n05"])
@@ -134,6 +144,7 @@ def pdu(name, watts, late_s=0):
     [
         ([pdu("pdu-r1-a", 3000.0), pdu("pdu-r1-b", 2000.0, 70)], "pdu"),
         ([pdu("pdu-r1", 5000.0), pdu("pdu-r1 L1", 1700.0)], "pdu"),
+        ([pdu("pdu-r1", 5000.0 + 60535 * (pl.col("time") == march(1, 5)))], "pdu"),
         ([pdu("pdu-r1-a", 1500.0)], "nodes"),
         ([pdu("pdu-r1", 5.0)], "nodes"),
     ],
@@ -184,4 +195,4 @@ def test_a_simulated_clog_is_found_from_the_files(tmp_path):
     here = ("--site", tmp_path / "site")
     assert "pdu-r06-a" in coldaisle("show", "rack", "r06", *here).out
     assert "They do not fit" in coldaisle("whatif", "--add", 4, "--rack", "r06", *here).out
-    assert "Did you mean" in coldaisle("whatif", "--add", 4, "--rack", "r6", *here, code=2).err
+    assert "Did you mean" in coldaisle("whatif", "--add", 4, "--rack", "r0", *here, code=2).err

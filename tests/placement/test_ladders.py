@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 from coldaisle import place
 from coldaisle.core.settings import Steering
 from coldaisle.core.tables import SLURM_NODES
-from coldaisle.placement.ladders import LAST_RUNG, NO_GRADE, TOP_GRADE, longest_ladder
+from coldaisle.placement.ladders import LAST_RUNG, NO_GRADE, TOP_GRADE, Ladders, longest_ladder
 from coldaisle.placement.model import Setting
 from coldaisle.placement.replay.cluster import Cluster
 from coldaisle.placement.replay.policies import POLICIES
@@ -116,3 +116,17 @@ def test_place_takes_even_a_hot_node_before_a_silent_one(tmp_path, user):
     site = write_model_site(tmp_path, MODEL)
     assert place(site, user=user, cpus=8, free=["n0", "n2"]).nodes == ["n2"]
     assert place(site, user=user, cpus=8, free=["n0"]).nodes == ["n0"]
+
+
+SPEEDS = [1.02, 0.95, 0.99, 1.019, 0.951, 0.991, 1.021, 0.952, 0.992]
+
+
+def test_a_wide_gpu_job_gets_nodes_of_like_speed_from_place_and_from_the_ladders(tmp_path):
+    model = make_placement_model([60] * 9, gpus=4, speed=SPEEDS)
+    site = write_model_site(tmp_path, model)
+    assert sorted(place(site, nodes=3, gpus=4).nodes) == ["n0", "n3", "n6"]
+    others = place(site, nodes=3, gpus=4, free=list(model.fleet.node[1:])).nodes
+    assert sorted(others) == ["n2", "n5", "n8"]
+    grades = Ladders.of(model.fleet).grades
+    assert [len(set(grades[first::3])) for first in range(3)] == [1, 1, 1]
+    assert len(set(grades)) == 3

@@ -239,3 +239,15 @@ def test_our_preference_is_not_taken_for_the_user_s_constraint(constraints, advi
     columns = {"constraints": pl.lit(constraints, pl.String), "advice": pl.lit(advice, pl.String)}
     case = make_scenario([(0, shape(), 10)], **columns)
     assert case.queued_jobs[0].request.constrained == constrained
+
+
+def test_a_gpu_job_runs_at_the_pace_of_its_slowest_node():
+    model = make_placement_model(
+        [60] * 4, partitions={"all": [0, 1, 2, 3]}, gpus=2, speed=[1, 0.8, 1, 0.8]
+    )
+    rows = [(0, shape(width=2, gpus=2), 100)] * 2
+    paces = {
+        policy: sorted(start.option.slowdown for start in run(rows, policy, model=model)[1])
+        for policy in ("first_fit", "coldaisle")
+    }
+    assert paces == {"first_fit": [1.25, 1.25], "coldaisle": [1, 1.25]}

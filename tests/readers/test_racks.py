@@ -84,6 +84,18 @@ def test_a_pdu_is_never_a_node(tmp_path, text, place):
     assert tables["telemetry"].is_empty()
 
 
+@pytest.mark.parametrize(
+    ("file", "text", "place", "measure"),
+    [
+        ("pdu-r1-a.csv", f"Timestamp,Active Power (W)\n{T},30\n", "pdu-r1-a", "pdu_power_w"),
+        ("a.csv", f"time,device,Load (kW)\n{T},pdu-r1-a,0.03\n", "pdu-r1-a", "pdu_power_w"),
+        ("cdu2-2025-03-03.csv", f"time,Supply Temp\n{T},30\n", "cdu2", "water_supply_c"),
+    ],
+)
+def test_a_device_is_named_by_a_column_or_by_its_file(tmp_path, file, text, place, measure):
+    assert room_values(read(tmp_path / file, text)[0]) == [(place, measure, 30)]
+
+
 def test_a_node_with_a_rack_label_stays_a_node(tmp_path):
     text = f'ipmi_dcmi_power_consumption_watts{{instance="n1",rack="r1"}} 400 {NS // 10**6}\n'
     tables, _ = read(tmp_path / "a.prom", text)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from coldaisle.core.quoting import lua_literal
-from coldaisle.placement.model import Setting
+from coldaisle.placement.model import Clock, Setting
 from coldaisle.readers.accounting.job_values import job_name_stem
 from coldaisle.schedulers.export.slurm import TABLE_FILE, slurm_files
 from coldaisle.schedulers.export.slurm_conf import SlurmConf
@@ -52,15 +52,15 @@ def install_exports(folder, text=CONF, advice=None, **options):
     return folder
 
 
-def submit_jobs(folder, *jobs, nodes="n[0-5]"):
-    """Pass each job through job_submit.lua, and return its `admin_comment` and `prefer`."""
+def submit_jobs(folder, *jobs, nodes="n[0-5]", field="prefer"):
+    """Pass each job through job_submit.lua, and return its `admin_comment` and one field."""
     requests = [{"min_cpus": 1, "user_name": "hot"} | job for job in jobs]
     printed = run_lua(f"""
         slurm = {{ SUCCESS = 0, NO_VAL = 4294967294, NO_VAL16 = 65534, log_error = error }}
         dofile({lua_literal(str(folder / "job_submit.lua"))})
         for _, job in ipairs({lua_literal(requests)}) do
           assert(slurm_job_submit(job, {{ main = {{ flag_default = 1, nodes = "{nodes}" }} }}) == 0)
-          print(job.admin_comment, job.prefer)
+          print(job.admin_comment, job.{field})
         end""")
     return [tuple(line.split("\t")) for line in printed.splitlines()]
 
@@ -221,3 +221,37 @@ def test_lua_finds_the_same_job_name_stem_as_the_lake(tmp_path):
     results = submit_jobs(install_exports(tmp_path), *({"name": name} for name in names))
     stems = pl.select(job_name_stem(pl.lit(pl.Series(names)))).to_series()
     assert ["type_b" in advice for advice, _ in results] == (stems == "md").to_list()
+
+
+def gpu_jobs(folder, *jobs, **steering):
+    """Submit batch jobs with a GPU. Return the end of each one's advice, and its `tres_freq`."""
+    advice = make_advice(**steering)
+    clocks = {"hot": {"train": [Clock("main", "b", 1110, "predicted")]}}
+    advice = replace(advice, model=replace(advice.model, clocks=clocks))
+    usual = {"name": "train", "script": "srun x", "tres_per_node": "gres:gpu:1", "environment": {}}
+    found = submit_jobs(
+        install_exports(folder, advice=advice), *(usual | job for job in jobs), field="tres_freq"
+    )
+    return [("".join(comment.split(":")[4:]), clock) for comment, clock in found]
+
+
+def test_lua_sets_a_gpu_clock_only_where_the_site_has_turned_that_on(tmp_path):
+    assert gpu_jobs(tmp_path, {}) == [("", "nil")]
+    assert gpu_jobs(tmp_path, {}, gpu_partitions=["other"], gpu_share=1) == [("", "nil")]
+    both = gpu_jobs(tmp_path, *[{}] * 200, gpu_partitions=["main"])
+    assert set(both) == {("tuned1110", "gpu:1110"), ("control1110", "nil")}
+    assert 60 < both.count(("control1110", "nil")) < 140
+
+
+def test_lua_leaves_the_users_own_gpu_clock_and_other_jobs_alone(tmp_path):
+    cases = [
+        ({"tres_freq": "gpu:memory=877,1300"}, ("own1300", "gpu:memory=877,1300")),
+        ({"tres_freq": "gpu:high"}, ("", "gpu:high")),
+        ({"script": "srun --gpu-freq=900 x"}, ("own900", "nil")),
+        ({"environment": {"SLURM_GPU_FREQ": "low"}}, ("", "nil")),
+        ({"tres_per_node": ""}, ("", "nil")),
+        ({"name": "other"}, ("", "nil")),
+        ({"user_name": "mild"}, ("", "nil")),
+    ]
+    jobs, expected = zip(*cases, strict=True)
+    assert gpu_jobs(tmp_path, *jobs, gpu_partitions=["*"], gpu_share=1) == list(expected)

@@ -101,7 +101,9 @@ def node_evidence(inputs: Inputs, over_defaults: pl.DataFrame) -> pl.DataFrame:
         "loop": inputs.loop_troubles.filter(pl.col("trouble") != "leak")
         .with_columns(node="nodes")
         .explode("node")
-        .drop("nodes", "loops"),
+        .drop("nodes", "loops")
+        .sort("trouble")
+        .unique("node", keep="first"),
         "fan": _ongoing(recent, fan_ratio, fan_ratio < SLOW_FAN_RATIO),
         # Steady air can hold an inlet reading for a day, so that sensor alone needs two days.
         "stuck": _ongoing(recent, pl.col("stuck"), pl.col("stuck").list.len() > 0).filter(

@@ -18,7 +18,7 @@ _FRESH_DAYS = 2
 _FAR_BELOW = 0.1
 # Without a price for each, one GPU-hour is taken to be worth this many core-hours.
 _CORE_HOURS_PER_GPU_HOUR = 50
-_DAY = timedelta(days=1)
+_DAY, _LEAK_NEWS = timedelta(days=1), timedelta(days=28)
 _PLACE = ("node", "component")
 
 
@@ -41,9 +41,12 @@ def current_troubles(
     is_current = (goes_on & ~is_event) | (
         of_check("lingers") & lingers & ~has_cooled.fill_null(False)
     )
+    # A leak that has dried is not mended, so it waits for a noted repair.
+    is_current |= (pl.col("check") == "leak") & (latest > midnight(span[-1]) - _LEAK_NEWS)
     # An older failure of another GPU is no part of the node's newest.
     newest = latest.filter(is_current).max().over("node", "kind")
-    is_current &= (goes_on & ~is_event) | (latest > newest - _DAY) | (pl.col("kind") != "fault")
+    is_of_gpu = (pl.col("kind") == "fault") & (of_check("part") == "gpu")
+    is_current &= (goes_on & ~is_event) | (latest > newest - _DAY) | ~is_of_gpu
     # The code with which a GPU stopped explains that for as long as it lasts.
     stopped_at = start.filter(pl.col("is_current") & of_check("stops_gpu")).min().over(_PLACE)
     return (
@@ -59,6 +62,17 @@ def current_troubles(
         .select(episodes.columns)
         .sort("start_time", "component")
     )
+
+
+def without_deliberate(troubles: pl.DataFrame, changes: pl.DataFrame) -> pl.DataFrame:
+    """Drop the high idle power that began in the week after one of `node_changes`."""
+    waited = pl.col("start_time") - pl.col("time")
+    explained = (
+        troubles.filter(kind="power")
+        .join(changes, "node")
+        .filter(waited.is_between(-_DAY, 7 * _DAY))
+    )
+    return troubles.join(explained, ["node", "check", "start_time"], "anti", maintain_order="left")
 
 
 def down_nodes(states: pl.DataFrame, now: datetime) -> pl.DataFrame:

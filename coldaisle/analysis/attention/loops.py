@@ -63,10 +63,10 @@ def _title(one: Trouble) -> str:
     if one["trouble"] == "leak":
         return f"{one['loop']}: coolant leak"
     if one["trouble"] == "flow":
-        return f"{one['loop']}: flow down {one['flow_lost']:.0%} {since}"
+        return f"{one['loop']}: coolant flow down {one['flow_lost']:.0%} {since}"
     if one["trouble"] == "supply":
-        return f"{one['loop']}: supply up {one['supply_rise_c']:.0f} °C {since}"
-    return f"{one['loop']}: its nodes run {one['heat_rise_c']:.0f} °C warm together {since}"
+        return f"{one['loop']}: coolant supply up {one['supply_rise_c']:.0f} °C {since}"
+    return f"{one['loop']}: the loop's nodes run {one['heat_rise_c']:.0f} °C warm together {since}"
 
 
 def _evidence(one: Trouble) -> str:

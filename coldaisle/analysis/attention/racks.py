@@ -25,7 +25,7 @@ def rack_tickets(days: pl.DataFrame, nodes: pl.DataFrame) -> Iterator[dict[str, 
     for rack in worst.join(listed, RACK, "left", nulls_equal=True).iter_rows(named=True):
         source = "Its PDUs read"
         if rack["method"] == "nodes":
-            source = "Its nodes alone, without switches or other devices, drew"
+            source = "Its nodes, not counting switches or other devices, drew"
         yield {
             "id": "-".join(filter(None, ("rack", rack["room"], rack["rack"]))),
             "kind": "power",
@@ -36,7 +36,7 @@ def rack_tickets(days: pl.DataFrame, nodes: pl.DataFrame) -> Iterator[dict[str, 
             "place": rack["room"] and f"room {rack['room']}",
             "evidence": f"{source} {rack['peak_kw']:.1f} kW at {rack['peak_time']:%F %H:%M} UTC,"
             f" against a limit of {rack['limit_kw']:g} kW. It passed {NEAR_LIMIT:.0%} of that on"
-            f" {rack['days']} of the last days.",
+            f" {rack['days']} of the last {days['day'].n_unique()} days.",
             "action": RACK_ADVICE,
             "harm": _HARM_AT_LIMIT * min(rack["share"], 1.2) ** 8,
             "awaits_evidence": False,

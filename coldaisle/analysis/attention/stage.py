@@ -44,7 +44,7 @@ from ..thermal.history import flagged_days
 from .acknowledgements import acknowledgements
 from .changes import changes
 from .evidence import Inputs, node_evidence, time_over_limits
-from .health_evidence import current_troubles, down_nodes, losses
+from .health_evidence import current_troubles, down_nodes, losses, without_deliberate
 from .status import node_status, problem_nodes
 from .tickets import tickets
 
@@ -95,7 +95,7 @@ def morning_list(tables: Tables, settings: Settings) -> Frames:
     newest = days.filter(pl.col("day").is_between(as_of - day, as_of + day))
     stopped = just_stopped(newest, max(room_steps["step_s"].tail(1), default=0))
     days = flagged_days(days, read["nodes"], read["room_events"], as_of, settings)
-    days = with_fans_rebased(days, tables.read(NODE_CHANGES))
+    days = with_fans_rebased(days, deliberate := tables.read(NODE_CHANGES))
     read["nodes"] = (
         read["nodes"]
         .join(tables.read(NODE_PEERS), "node", "left")
@@ -106,6 +106,7 @@ def morning_list(tables: Tables, settings: Settings) -> Frames:
     if settings.report.pseudonyms:  # A reason is free text, which may name users.
         read["node_states"] = NODE_STATES.conform(read["node_states"].drop("reason"))
     troubles = current_troubles(read["health_episodes"], span, read["nodes"], read["node_shifts"])
+    troubles = without_deliberate(troubles, deliberate)
     down = down_nodes(read["node_states"], now)
     lost = losses(tables.read(LOST_HOURS), troubles, down, span[0], settings.cost)
     read |= {"notes": notes_with_swaps(tables), "room_steps": room_steps}

@@ -16,6 +16,8 @@ SCOPES = {
 }
 # The intensities that can be forecast.
 LABELS = [name for name in INTENSITIES if name != "unknown"]
+# It takes this many like jobs to tell how they vary.
+_MIN_FOR_SPREAD = 3
 _USUAL_TIME = pl.col("usual_time")
 # The inputs of the run-time model. Times are logarithms, so a difference stands for a ratio.
 TIME_FEATURES = (
@@ -50,7 +52,7 @@ def with_features(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
 
     Both tables come from `outcomes`. The new columns are each scope's features, the `baseline_`
     forecasts, and `usual_time`, `usual_power` and `usual_intensity`. Each `usual_` value comes
-    from the narrowest scope that has one.
+    from the narrowest scope that has one. `time_spread` is how much its own like runs vary.
     """
     past = past.drop_nulls("end_time").sort("end_time", *JOBS.key)
     sample, label = past.filter("sampled"), pl.col("intensity")
@@ -59,10 +61,19 @@ def with_features(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
         def recent_median(values: pl.Expr, window: int = window) -> pl.Expr:
             return values.rolling_median(window, min_samples=1)
 
-        time = pl.col("time")
+        def recent_spread(values: pl.Expr, window: int = window) -> pl.Expr:
+            """Return the distance between the quartiles, from three values on."""
+            low, high = (
+                values.rolling_quantile(share, "linear", window, min_samples=_MIN_FOR_SPREAD)
+                for share in (0.25, 0.75)
+            )
+            return high - low
+
+        time, power = pl.col("time"), pl.col("power")
         times = {
             "time": recent_median(time),
             "last_time": time,
+            "time_spread": recent_spread(time),
             "count": time.cum_count().clip(0, window),
             "limit_share": recent_median(time - pl.col("time_limit_s").log()),
         }
@@ -71,7 +82,7 @@ def with_features(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
         }
         for target, columns in (
             ("time", times),
-            ("power", {"power": recent_median(pl.col("power")), "last_power": pl.col("power")}),
+            ("power", {"power": recent_median(power), "last_power": power}),
             ("intensity", labels | {"intensity": label}),
         ):
             named = {f"{scope}_{name}": column for name, column in columns.items()}
@@ -87,7 +98,7 @@ def with_features(jobs: pl.DataFrame, past: pl.DataFrame) -> pl.DataFrame:
     return jobs.with_columns(
         pl.coalesce(f"{scope}_{target}" for scope in SCOPES).alias(f"usual_{target}")
         for target in ("time", "power", "intensity", "last_time", "last_power")
-    )
+    ).with_columns(time_spread=pl.coalesce("same_time_spread", "app_time_spread"))
 
 
 def as_of_submission(

@@ -31,6 +31,12 @@ MAX_STRAY_ENDS = 500
 _INTERVAL_COVERAGE = 0.8
 # The half widths of the intervals, as logarithms, until there are enough errors to learn from.
 _INITIAL_HALF_WIDTHS = {"time": 2.5, "power": 0.7, "edp": 5.0}
+# A job is regular if the quartiles of its like runs are less than this far apart, as logarithms.
+# Its intervals narrow with that spread, but keep at least this share of their width.
+_REGULAR_SPREAD, _LEAST_SCALE = 0.3, 0.15
+_IS_REGULAR = (pl.col("time_spread") < _REGULAR_SPREAD).fill_null(False)
+# A scheduler ends a job about this many seconds after its time limit.
+_GRACE_S = 120
 _UNITS = {"time": "s", "power": "w", "edp": "js"}
 # These two map each method to the column that holds its forecast. The first method in each is used
 # until there are enough earlier forecasts to compare the methods.
@@ -141,10 +147,11 @@ def _with_best_forecasts(jobs: pl.DataFrame, earlier: pl.DataFrame) -> pl.DataFr
         earlier, {m: pl.col(c) != pl.col("intensity") for m, c in _LABEL_METHODS.items()}
     )
     on_gpus = pl.when(pl.col("gpus") > 0).then(pl.lit("gpu"))
+    # The trees learn from all users, and must not move a regular job off its own run time.
+    usual, reach = pl.col("usual_time"), pl.when(_IS_REGULAR).then("time_spread").otherwise(np.inf)
+    time = usual + (pl.coalesce(_TIME_METHODS[time_method], usual) - usual).clip(-reach, reach)
     # The forecast stops at the time limit, because no job runs much longer than its limit.
-    time = pl.min_horizontal(
-        pl.coalesce(_TIME_METHODS[time_method], "usual_time"), pl.col("time_limit_s").log()
-    )
+    time = pl.min_horizontal(time, pl.col("time_limit_s").log())
     return jobs.with_columns(
         method=pl.lit(time_method),
         intensity_method=pl.lit(label_method),
@@ -227,22 +234,26 @@ def _with_classifier(jobs: pl.DataFrame, train: pl.DataFrame) -> pl.DataFrame:
 def _with_intervals(jobs: pl.DataFrame) -> pl.DataFrame:
     """Convert the forecasts from logarithms to their units, and add an interval to each.
 
-    The widths come from the errors of earlier forecasts. The errors of all users are pooled,
-    because one user has too few. A job is `familiar` if its user has run the application before.
-    Such jobs are forecast far better, so familiar and unfamiliar jobs have separate pools.
+    The widths come from the errors of earlier forecasts. One user has too few, so they are pooled:
+    for regular jobs, for others whose user has run the application before, and for the rest. A
+    regular job's time and EDP are scaled by how much its own like runs vary.
     """
-    jobs = jobs.with_columns(familiar=pl.col("app_time").is_not_null())
+    own_scale = (pl.col("time_spread") / _REGULAR_SPREAD).clip(_LEAST_SCALE, 1).fill_null(1)
+    jobs = jobs.with_columns(pool=_IS_REGULAR.cast(pl.Int8) + pl.col("app_time").is_not_null())
     past = jobs.filter("sampled").sort("end_time", maintain_order=True)
     for target, unit in _UNITS.items():
-        expected = pl.col(f"expected_{target}")
-        error = (pl.col(target) - expected).abs()
-        error_quantile = error.rolling_quantile(
-            _INTERVAL_COVERAGE, "higher", window_size=_INTERVAL_ERRORS, min_samples=_MIN_JOBS // 2
+        expected, scale = (
+            pl.col(f"expected_{target}"),
+            pl.lit(1) if target == "power" else own_scale,
         )
+        error = (pl.col(target) - expected).abs()
         known = past.drop_nulls([target, f"expected_{target}"])
-        for name, key in (("own", ("familiar",)), ("pooled", ())):
-            jobs = as_of_submission(jobs, known, key, {name: error_quantile})
-        half_width = pl.coalesce("own", "pooled", _INITIAL_HALF_WIDTHS[target])
+        for name, key, values in (("own", ("pool",), error / scale), ("pooled", (), error)):
+            quantile = values.rolling_quantile(
+                _INTERVAL_COVERAGE, "higher", _INTERVAL_ERRORS, min_samples=_MIN_JOBS // 2
+            )
+            jobs = as_of_submission(jobs, known, key, {name: quantile})
+        half_width = scale * pl.coalesce("own", "pooled", _INITIAL_HALF_WIDTHS[target])
         # Power is forecast per CPU, but reported for the whole job.
         centre = expected + (pl.col("size") if target == "power" else 0)
         jobs = jobs.with_columns(
@@ -250,6 +261,7 @@ def _with_intervals(jobs: pl.DataFrame) -> pl.DataFrame:
             for name, side in (("", 0), ("_low", -1), ("_high", 1))
         ).drop("own", "pooled")
     return jobs.with_columns(
+        time_high_s=pl.min_horizontal("time_high_s", pl.col("time_limit_s") + _GRACE_S),
         intensity="expected_intensity",
         baseline_edp_js=pl.col("baseline_edp").exp(),
         last_time_s=pl.col("usual_last_time").exp(),

@@ -26,10 +26,10 @@ def estimates_from_sweeps(sweeps: pl.DataFrame, settings: Edp) -> tuple[pl.DataF
     adviser = Adviser(
         surfaces, surfaces.default(settings.default_node_type), predictor_names=tuple(PREDICTORS)
     )
-    return EDP_ESTIMATES.conform(_estimates(adviser)), _regrets(adviser)
+    return EDP_ESTIMATES.conform(estimates(adviser)), _regrets(adviser)
 
 
-def _estimates(adviser: Adviser) -> pl.DataFrame:
+def estimates(adviser: Adviser) -> pl.DataFrame:
     """List each application's tried settings, its best setting, and any predicted fallbacks."""
     surfaces, rows = adviser.surfaces, []
     for app, found in enumerate(adviser.profiles()):

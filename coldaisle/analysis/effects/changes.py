@@ -6,6 +6,7 @@ import polars as pl
 
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import NODE_CHANGES, NODE_VERSIONS, NODES, NOTES
+from coldaisle.core.tables.effects import UNTITLED
 from coldaisle.lake.access import Tables
 
 from ..stage import Frames, stage
@@ -23,7 +24,7 @@ def list_changes(tables: Tables, settings: Settings) -> Frames:
     noted = pl.concat(
         [notes.drop_nulls("node"), of_all.join(tables.read(NODES)[["node"]], how="cross")],
         how="diagonal",
-    ).select("time", "node", pl.col("text").replace("", "A noted change"), is_noted=True)
+    ).select("time", "node", pl.col("text").replace("", UNTITLED), is_noted=True)
     versions = _new_versions(tables.scan(NODE_VERSIONS))
     # A note within a day of a new version is about that.
     told = versions.join(noted, "node").filter(

@@ -44,7 +44,9 @@ def change_effects(
         )
     difference, half = pl.col("difference"), pl.col("half")
     low, high = pl.col("difference_low"), pl.col("difference_high")
-    watts = pl.when(measure="power_w").then(difference * pl.col("nodes").list.len())
+    watts = pl.when((low > 0) | (high < 0), measure="power_w").then(
+        difference * pl.col("nodes").list.len()
+    )
     kwh = watts * _HOURS_PER_YEAR / 1000
     return CHANGE_EFFECTS.conform(
         pl.DataFrame(rows, CHANGE_EFFECTS.schema | {"half": pl.Float64})

@@ -13,6 +13,8 @@ RACK = ("room", "rack")
 NEAR_LIMIT = 0.9
 # PDUs that read under this share of what their nodes draw lack a feed, or have a wrong unit.
 LEAST_PDU_SHARE = 0.9
+# A PDU's lone reading is a fault at this multiple of both its neighbours. So is a full register.
+_SPIKE_RATIO, _NO_READING_W = 4, [65_535.0, 655_350.0]
 # The name of a series that covers only a part of a PDU.
 _PART = r"(?i)phase|outlet|bank|branch|(^|[^a-z])l[123]($|[^0-9])"
 
@@ -28,7 +30,14 @@ def pdu_readings(readings: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
 
     A rack's total replaces its PDUs, and they replace their phases and outlets.
     """
-    readings = readings.filter(measure="pdu_power_w")
+    watts = pl.col("value")
+    beside = pl.max_horizontal(watts.shift(), watts.shift(-1))
+    is_spike = ((watts > _SPIKE_RATIO * beside) & (beside > 0)).over("place", "sensor", DAY)
+    readings = (
+        readings.filter(measure="pdu_power_w")
+        .sort("time")
+        .filter(~is_spike.fill_null(False), ~watts.round().is_in(_NO_READING_W))
+    )
     place, sensor = pl.col("place"), pl.col("sensor")
     racks = nodes.drop_nulls("rack").select(RACK).unique()
     # Where rooms repeat their racks' names, a PDU must name the room too.
@@ -71,7 +80,7 @@ def rack_days(
         steps.drop_nulls("power_w")
         .join(nodes.select("node", *RACK).drop_nulls("rack"), "node")
         .group_by(*RACK, "time")
-        .agg(pl.max("step_s"), kw=pl.sum("power_w") / 1000, nodes=pl.len())
+        .agg(pl.max("step_s"), kw=pl.sum("power_w") / 1000, nodes=pl.len(), is_whole=True)
     ).with_columns(method=pl.lit("nodes"))
     pdus = pdu_readings(readings, nodes).with_columns(DAY)
     of_pdus = _summed_up(_pdu_totals(pdus)).with_columns(method=pl.lit("pdu"))
@@ -110,11 +119,18 @@ def _pdu_totals(pdus: pl.DataFrame) -> pl.DataFrame:
         .group_by(*RACK, "pdu", "step_s", time=pl.max_horizontal(start, time.dt.truncate("1d")))
         .agg(pl.mean("value"))
         .group_by(*RACK, "time")
-        .agg(pl.max("step_s"), kw=pl.sum("value") / 1000, nodes=pl.lit(None, pl.UInt32))
+        .agg(
+            pl.max("step_s"),
+            kw=pl.sum("value") / 1000,
+            nodes=pl.lit(None, pl.UInt32),
+            pdus=pl.len(),
+        )
+        .with_columns(is_whole=pl.col("pdus") == pl.max("pdus").over(DAY, *RACK))
     )
 
 
 def _summed_up(totals: pl.DataFrame) -> pl.DataFrame:
+    """Sum up each day's totals. One that lacks a PDU is too low, and counts only for the peak."""
     kw, at_peak = pl.col("kw"), pl.col("kw").arg_max()
     return (
         totals.with_columns(kw.round(6))
@@ -124,8 +140,8 @@ def _summed_up(totals: pl.DataFrame) -> pl.DataFrame:
             pl.max("step_s"),
             pl.col("nodes").get(at_peak),
             peak_kw=kw.max(),
-            p99_kw=kw.quantile(0.99, "linear").round(4),
-            mean_kw=kw.mean().round(4),
+            p99_kw=kw.filter("is_whole").quantile(0.99, "linear").round(4),
+            mean_kw=kw.filter("is_whole").mean().round(4),
             peak_time=pl.col("time").get(at_peak),
         )
     )

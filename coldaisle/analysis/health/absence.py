@@ -12,7 +12,7 @@ from .readings import Readings, column_of, is_known
 from .xids import OFF_THE_BUS
 
 # The readings that a collector repeats, by the ends of their columns' names.
-REPEATED = ("c", "w", "pct", "mhz", "mem_c", "throttled_pct", "capped_pct")
+REPEATED = ("c", "w", "pct", "mhz", "mem_c", "dram_pct", "throttled_pct", "capped_pct")
 # A GPU whose energy counter stands still or has gone is lost after this many seconds and readings.
 _WITH_COUNTER = (4000, 3)
 # Without a counter, a busy GPU is lost after this many. Healthy ones repeat for up to an hour.

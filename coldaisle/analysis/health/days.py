@@ -14,9 +14,10 @@ from coldaisle.core.days import by_day, midnight
 from coldaisle.core.tables import HEALTH_DAYS, HEALTH_NORMS, HEALTH_SPELLS
 from coldaisle.core.tables.readings import GPU_HEALTH
 
-from ..thermal.arrays import Grid, frame, known_or, mean
+from ..thermal.arrays import Grid, frame, known_or, mean, median
 from ..thermal.components import daily_peer_grids
 from ..thermal.peers import C_PER_W
+from ..workload.holdings import by_step
 from .absence import answers
 from .check import Check
 from .checks import checks_and_parts
@@ -25,7 +26,7 @@ from .mates import mates_power
 from .norms import gpu_norms, logging_norms, power_norms
 from .power import SOUND_SHARE, fresh_power, is_idle
 from .readings import StepReadings, column_of, gpus_among, is_known
-from .speed import BUSY_PCT
+from .speed import BUSY_PCT, clock_at_limit
 from .xids import ranked, unranked
 
 # The columns of `node_steps` that the checks use.
@@ -34,6 +35,8 @@ HEALTH_COLUMNS = cs.matches(
 )
 # A day keeps a part's spells only if they add up to this many seconds, or to what the check needs.
 _WORTH_KEEPING_S = 1800
+# The GPUs at their limit show the usual speed only if they are this many.
+_MIN_LIMITED = 8
 # The steps in which a part was slow, with the share of its speed that it lacked.
 NO_SLOWDOWNS = HEALTH_SPELLS.empty().select(
     "node", "component", time="start_time", slowdown="figure"
@@ -128,6 +131,10 @@ class _Group:
         counts = np.array([node.gpus or np.nan for node in self.members])
         figures["gpus"] = counts[:, None]
         figures["has_gpus"] = float(bool(gpus) or is_known(counts).any())
+        if self.holdings is not None and len(asked := self.holdings.drop_nulls("set_mhz")):
+            stays = asked.select("start", "end", "set_mhz", node="nodes").explode("node")
+            steps = by_step(stays, self.grid.rows["step_s"][0]).group_by("node", "time")
+            figures["set_mhz"] = self.grid.beside(steps.agg(pl.min("set_mhz")), "set_mhz")
         return StepReadings.of(self.grid, gpus, figures)
 
     @cached_property
@@ -183,7 +190,8 @@ class _Group:
             mhz, busy = readings[f"{part}_mhz"], is_busy & self._is_today
             more |= {"hours": hours(read), "busy_h": hours(is_busy)}
             more |= {"power_w": mean(watts, busy), "mhz": mean(mhz, busy)}
-            more["speed"] = more["mhz"] / readings.usual(f"{part[:3]}_mhz")
+            is_free = ~is_known(readings.usual("set_mhz")) | (part == "cpu")
+            more["speed"] = mean(mhz, busy & is_free) / readings.usual(f"{part[:3]}_mhz")
             [hosts] = more["hours"].nonzero()
             return frame(
                 day=np.full(len(hosts), self.day, "datetime64[D]"),
@@ -206,6 +214,12 @@ class _Group:
             yield rows("coolant_in", is_known(readings["coolant_leak"]), read & False)
         per_watt = self.loads["c_per_load"] if self.loads.get("heated_by") == "gpu{}_w" else C_PER_W
         typical = _typical_level(readings, per_watt)
+        limited = {gpu: clock_at_limit(readings, gpu) for gpu in readings.gpus}
+        # Each GPU has one vote, and a day with few of them says too little.
+        votes = np.array([mean(mhz) for mhz in limited.values()]).ravel()
+        middle = median(votes, _MIN_LIMITED)
+        # Clocks come in steps, by which their median would jump from day to day.
+        usual_mhz = mean(votes.clip(0.95 * middle, 1.05 * middle))
         for gpu in readings.gpus:
             is_busy, code = readings[f"{gpu}_pct"] >= BUSY_PCT, readings[f"{gpu}_xid"]
             at_work = is_busy & self._is_today
@@ -219,6 +233,7 @@ class _Group:
                 is_busy,
                 temperature_c=mean(readings[f"{gpu}_c"], at_work),
                 siblings_c=mean(typical + per_watt * readings[column_of(gpu, "w")], at_work),
+                limit_speed=mean(limited[gpu], self._is_today) / usual_mhz,
                 memory_c=highest(readings[f"{gpu}_mem_c"]),
                 **counts,
             )

@@ -10,7 +10,8 @@ LEAK = Check(
     lambda _: Words(
         "Coolant leak",
         "reported a coolant leak",
-        "Go and look now. Switch the node off, close its valves, and check the nodes below it.",
+        "Go and look now. Switch the node off, close its valves, and check the nodes below it."
+        " `coldaisle note repair` ends this ticket.",
     ),
     needs="coolant_leak",
 )

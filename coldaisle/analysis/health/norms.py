@@ -7,7 +7,7 @@ from ..thermal.arrays import median, ratio
 from .absence import gpus_listed, is_listed
 from .power import fresh_power, is_idle
 from .readings import Readings, column_of, is_known
-from .speed import BUSY_PCT
+from .speed import is_at_work
 
 # A part's own figure needs this many steps, and the group's figure this many nodes.
 _MIN_STEPS, _MIN_NODES = 3, 5
@@ -30,7 +30,7 @@ def gpu_norms(readings: Readings, earlier: dict[str, float] | None = None) -> di
         np.concatenate([readings[column_of(gpu, ending)] for gpu in readings.gpus])
         for ending in ("mhz", "pct", "w")
     )
-    is_busy = use >= BUSY_PCT
+    is_busy = is_at_work(use, watts)
     clocks = median(np.where(is_busy, mhz, np.nan).T, _MIN_STEPS)
     found = {"gpu_mhz": _quantile(clocks, 0.5), "gpu_top_w": _quantile(watts[is_busy], 0.95)}
     if earlier and is_known(clocks).sum() < _FEW_GPUS:

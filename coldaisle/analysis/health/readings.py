@@ -33,7 +33,8 @@ class Readings(Protocol):
         """Return what is usual for the nodes: a column of `health_norms`, or a fact about each.
 
         Those are `gpus` from the inventory, `mates_w`, and 1 for a `gpu3_expected` that it has had.
-        `gpu3_old_xid` is a code that has been dealt with.
+        `gpu3_old_xid` is a code that has been dealt with, and `set_mhz` the lowest GPU clock that
+        a job may have asked for.
         """
 
 

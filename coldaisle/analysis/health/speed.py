@@ -7,17 +7,42 @@ from .readings import Readings, column_of
 
 # A GPU is busy from this utilisation on.
 BUSY_PCT = 50
+# Where that is not logged, no idle GPU draws this much.
+_BUSY_W = 170
 # A clock is low if it lacks this share of the peers'. For a hot GPU, the smaller share is enough.
 _LOW, _LOW_IF_HOT = 0.15, 0.05
 # GPUs begin to slow themselves from about this temperature.
 HOT_C = 80
 # A GPU is at its power limit if it draws this share of the most that its peers draw.
 _AT_LIMIT = 0.93
+# From this share on, its work is heavy. That includes a GPU whose own limit is a little lower.
+_HEAVY = 0.75
 # Two GPUs run the same work if their powers and their clocks differ by less than these shares.
 _LIKE_POWER, _LIKE_CLOCK = 0.1, 0.04
 # Such a pair shows only what the work or its user asks for, unless it lacks this share or more,
 # or is hot and lacks `_LOW`.
 _LOW_TOGETHER = 0.3
+
+
+def is_as_asked(readings: Readings, gpu: str) -> np.ndarray:
+    """Say where a cool GPU's clock is no lower than one that a job on its node asked for."""
+    is_held = readings[f"{gpu}_mhz"] >= (1 - _LIKE_CLOCK) * readings.usual("set_mhz")
+    return np.asarray(is_held & ~(readings[f"{gpu}_c"] >= HOT_C))
+
+
+def clock_at_limit(readings: Readings, gpu: str) -> np.ndarray:
+    """Return a GPU's clock where its work is heavy or it is hot, and NaN elsewhere.
+
+    Only then do GPUs differ in speed. With light work, all of them reach their top clock.
+    """
+    mhz, use, watts = (readings[column_of(gpu, ending)] for ending in ("mhz", "pct", "w"))
+    is_held = (watts >= _HEAVY * readings.usual("gpu_top_w")) | (readings[f"{gpu}_c"] >= HOT_C)
+    return np.where(is_held & is_at_work(use, watts), mhz, np.nan)
+
+
+def is_at_work(use: np.ndarray, watts: np.ndarray) -> np.ndarray:
+    """Say where a GPU is busy, by its utilisation or else by its power."""
+    return np.where(np.isnan(use), watts >= _BUSY_W, use >= BUSY_PCT)
 
 
 def _clock_lost(readings: Readings, gpu: str) -> np.ndarray:
@@ -33,6 +58,7 @@ def _clock_lost(readings: Readings, gpu: str) -> np.ndarray:
     at_work = np.minimum(use / 100 + 0.1, 1)
     is_low = is_busy & (share < np.where(is_hot, 1 - _LOW_IF_HOT, (1 - _LOW) * at_work))
     is_low &= is_throttled | ~(watts >= _AT_LIMIT * readings.usual("gpu_top_w"))
+    is_low &= is_throttled | ~is_as_asked(readings, gpu)
     if is_low.any():
         has_twin = np.zeros(is_low.shape, bool)
         for other in set(readings.gpus) - {gpu}:

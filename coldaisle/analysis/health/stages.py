@@ -13,6 +13,7 @@ from coldaisle.core.tables import (
     HEALTH_DAYS,
     HEALTH_EPISODES,
     HEALTH_SPELLS,
+    JOB_GPU_DAYS,
     JOB_LOSSES,
     JOB_THROTTLING,
     LOST_HOURS,
@@ -25,6 +26,7 @@ from coldaisle.core.tables import (
 )
 from coldaisle.lake.access import Tables
 
+from ..clocks.profiles import job_gpu_day
 from ..lookback import last_days
 from ..stage import Frames, stage
 from ..thermal.throttling import is_observed, job_throttling, throttled_parts
@@ -43,6 +45,7 @@ class DayOfHealth(NamedTuple):
     health_spells: pl.DataFrame
     job_losses: pl.DataFrame
     job_throttling: pl.DataFrame
+    job_gpu_days: pl.DataFrame
 
 
 def nodes_to_check(tables: Tables) -> pl.DataFrame:
@@ -79,7 +82,7 @@ def health_of_days(
     holdings: pl.DataFrame | None,
     gpu_jobs: pl.DataFrame,
 ) -> DayOfHealth:
-    """Check each day of some steps, and charge what was slow or throttled to the jobs that held it.
+    """Check some days of steps, charge what was slow to the jobs that held it, and profile them.
 
     The steps must have one length. `before` may have the last steps of the day before each. `nodes`
     comes from `nodes_on`, and the other arguments are those of `check_days`.
@@ -93,8 +96,11 @@ def health_of_days(
     norms, days, spells, slow = check_days(checked, nodes, loads, holdings)
     parts = pl.concat([slow, throttled_parts(steps, nodes)], how="diagonal")
     parts = parts.group_by("node", "component", "time").max()
-    due = pl.concat([parts.select(DAY), steps.filter(is_observed()).select("day")])["day"].unique()
+    is_profiled = pl.col("gpu_mhz").is_not_null() & (holdings is not None)
+    read = steps.filter(is_observed() | is_profiled)
+    due = pl.concat([parts.select(DAY), read.select("day")])["day"].unique()
     losses, throttling = [JOB_LOSSES.empty()], [JOB_THROTTLING.empty()]
+    profiles = [JOB_GPU_DAYS.empty()]
     for day, own in by_day(steps.filter(pl.col("day").is_in(due.implode()))).items():
         sizes = nodes.select("node", "cores", "gpus", day=day).join(own, "node", "semi")
         pairs, owned = pairs_with_gpus(holdings, sizes, own, gpu_jobs)
@@ -104,7 +110,9 @@ def health_of_days(
             job_losses(day, slowed.filter(is_slow), held.filter(is_slow), nodes, own["step_s"][0])
         )
         throttling.append(job_throttling(day, own, pairs, held))
-    charged = (pl.concat(rows, how="diagonal_relaxed") for rows in (losses, throttling))
+        if len(clocked := own.filter(is_profiled)):
+            profiles.append(job_gpu_day(day, clocked, pairs, owned))
+    charged = (pl.concat(rows, how="diagonal_relaxed") for rows in (losses, throttling, profiles))
     return DayOfHealth(norms, days, spells, *charged)
 
 

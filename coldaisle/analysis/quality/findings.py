@@ -116,6 +116,28 @@ def name_pattern(nodes: pl.DataFrame) -> pl.DataFrame:
     return finding("name_pattern", "info", pl.DataFrame(rows, FINDINGS.schema))
 
 
+def odd_pdus(racks: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
+    """Return a finding for each rack in one day of `rack_days` whose PDUs do not fit it."""
+    metered = racks.drop_nulls("pdus")
+    unmatched = metered.join(nodes, "rack", "anti").filter(nodes["rack"].count() > 0)
+    messages = {
+        "unmatched_pdu": (
+            unmatched,
+            "This PDU's name holds no rack of the inventory, so it counts as a rack of its own. Put"
+            " the rack into its name, as in pdu-r03-a, or give its readings a `rack` label.",
+        ),
+        "low_pdus": (
+            metered.filter(method="nodes"),
+            "This rack's PDUs read less than its nodes, so they are not used. Check that all of"
+            " them are logged, and that their unit is stated.",
+        ),
+    }
+    return pl.concat(
+        finding(kind, "warning", rows.select(subject="rack").unique(), message=pl.lit(text))
+        for kind, (rows, text) in messages.items()
+    )
+
+
 def unknown_noted_nodes(notes: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
     """Return a finding for each node that is named in the notes but is not in `nodes`."""
     unknown = notes.join(nodes, "node", "anti").select(subject="node").drop_nulls().unique()

@@ -174,3 +174,24 @@ def end_waste(waste: pl.DataFrame, hours: float) -> Saving | None:
         "Freed cores and GPUs still draw power, unless other jobs use them or their nodes are"
         " switched off. A job that asks for too little runs slower or fails.",
     )
+
+
+def gpu_clocks(advice: pl.DataFrame, max_slowdown: float) -> Saving | None:
+    """Return the saving if the jobs that still run at the default got their advised clock."""
+    if (rows := advice.drop_nulls("gpu_freq_mhz")).is_empty():
+        return None
+    # The applications share the predictor's errors, so their intervals simply add up.
+    kwh, low, high = (
+        float((rows["kwh_per_year"] * (1 - rows[f"energy_ratio{end}"])).sum())
+        for end in ("", "_high", "_low")
+    )
+    measured = (rows["basis"] == "measured").sum()
+    return Saving(
+        "gpu_clocks",
+        1,
+        f"Lower GPU clocks for {count(len(rows), 'application')}",
+        (kwh, low, high),
+        f"Trials have measured the gain of {measured} of them, and the rest is predicted.",
+        f"Their jobs should take at most {max_slowdown:.0%} longer. Set `steering.gpu_partitions`"
+        " to start a trial, which withdraws any clock that slows them more.",
+    )

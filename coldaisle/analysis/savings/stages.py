@@ -8,6 +8,7 @@ import polars as pl
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
     ATTENTION,
+    CLOCK_ADVICE,
     COOLING_MODEL,
     FACILITY_DAYS,
     FACILITY_HOURS,
@@ -33,6 +34,7 @@ from coldaisle.core.tables import (
     WASTE_NOTES,
     WASTE_TOTALS,
 )
+from coldaisle.core.tables.attention import BLAMES_NO_NODE
 from coldaisle.core.tables.job_times import HELD_UNTIL
 from coldaisle.core.tables.rules import select_declared
 from coldaisle.lake.access import Tables
@@ -48,7 +50,7 @@ from ..workload.accounts import job_energy_between, waste_between
 from ..workload.intensity import with_first_node
 from ..workload.totals import waste_totals
 from ..workload.waste import job_waste, sensed_use
-from ..workload.waste_notes import waste_notes
+from ..workload.waste_notes import waste_notes, with_clock_advice
 from . import options
 from .estimate import Saving, savings_table
 
@@ -104,9 +106,13 @@ def waste(tables: Tables, settings: Settings) -> Frames:
     return [rows, waste_totals(rows, jobs)]
 
 
-@stage(writes=[WASTE_NOTES], reads=[JOBS, JOB_WASTE, JOB_FORECASTS], sections=["cost.currency"])
+@stage(
+    writes=[WASTE_NOTES],
+    reads=[JOBS, JOB_WASTE, JOB_FORECASTS, CLOCK_ADVICE],
+    sections=["cost.currency"],
+)
 def notes_on_waste(tables: Tables, settings: Settings) -> Frames:
-    """Write the notes to the users whose recent jobs wasted something."""
+    """Write the notes to the users whose recent jobs wasted something, or could save energy."""
     jobs = tables.scan(JOBS, days := recent_job_days(tables, _WASTE_DAYS))
     recent = jobs.join(tables.scan(JOB_WASTE, days), JOBS.key).collect()
     if len(recent):
@@ -117,7 +123,8 @@ def notes_on_waste(tables: Tables, settings: Settings) -> Frames:
         )
         recent = recent.filter(look_back_start(latest, _WASTE_DAYS) <= HELD_UNTIL)
     forecasts = tables.scan(JOB_FORECASTS, days).select(*JOBS.key, "time_high_s").collect()
-    return [waste_notes(recent.join(forecasts, JOBS.key, "left"), settings.cost.currency)]
+    notes = waste_notes(recent.join(forecasts, JOBS.key, "left"), settings.cost.currency)
+    return [with_clock_advice(notes, tables.read(CLOCK_ADVICE))]
 
 
 @stage(
@@ -125,9 +132,9 @@ def notes_on_waste(tables: Tables, settings: Settings) -> Frames:
     reads=[
         *(FACILITY_HOURS, COOLING_MODEL, POWER_SAVING, ATTENTION, HOTSPOTS),
         *(NODE_RISK, NODE_STATUS, NODE_THERMAL, NODE_DAYS),
-        *(JOBS, JOB_DAYS, JOB_ENERGY, JOB_WASTE, LEDGER_STEPS),
+        *(JOBS, JOB_DAYS, JOB_ENERGY, JOB_WASTE, LEDGER_STEPS, CLOCK_ADVICE),
     ],
-    sections=["cost", "timezone", "whatif", "thermal.lookback_days"],
+    sections=["cost", "timezone", "whatif", "thermal.lookback_days", "edp.max_slowdown"],
 )
 def savings(tables: Tables, settings: Settings) -> Frames:
     """Work out what each option would save in a year."""
@@ -140,6 +147,7 @@ def savings(tables: Tables, settings: Settings) -> Frames:
         ),
         *options.fixed_tickets(tables.read(ATTENTION), _extra_power(tables, settings)),
         _end_waste(tables),
+        options.gpu_clocks(tables.read(CLOCK_ADVICE), settings.edp.max_slowdown),
     ]
     return [priced(tables, settings, found)]
 
@@ -177,7 +185,9 @@ def _extra_power(tables: Tables, settings: Settings) -> pl.DataFrame:
     days = tables.scan(NODE_DAYS, days_up_to(thermal, settings.thermal.lookback_days))
     hours = days.group_by("node").agg(pl.sum("hours")).filter(pl.col("hours") > 0).collect()
     listed = (
-        tables.read(ATTENTION).filter(~pl.col("kind").is_in(["room", "fleet"]))["nodes"].explode()
+        tables.read(ATTENTION)
+        .filter(~pl.col("kind").is_in(["room", "fleet"]), ~BLAMES_NO_NODE)["nodes"]
+        .explode()
     )
     return (
         tables.read(NODE_RISK)

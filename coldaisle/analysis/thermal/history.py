@@ -1,7 +1,7 @@
 """The analysis of all stored days, which turns the daily tables into the tables about heat."""
 
 from collections.abc import Iterator, Sequence
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import polars as pl
@@ -32,6 +32,8 @@ from .arrays import Grid
 from .days import in_service, look_back, outside_incidents, without_replaced_hardware
 from .evidence import Describer
 from .node_summary import node_thermal, since_last_change, speed_factors
+
+_SPEED_SPAN = timedelta(days=60)
 
 
 class Results(NamedTuple):
@@ -75,7 +77,12 @@ def analyse(tables: Tables, power_factors: pl.DataFrame, settings: Settings) -> 
     # The days of the look-back that describe each node as it is now.
     model_days = since_last_change(usable.filter(in_look_back), work, node_shifts)
     thermal = node_thermal(model_days, nodes, span).update(own_past, "node")
-    thermal = thermal.update(speed_factors(tables.read(HEALTH_DAYS, span), model_days), "node")
+    # A GPU shows its speed only under the heaviest work, which may be rare.
+    lately = usable.filter(pl.col("day") > as_of - _SPEED_SPAN).select("node", "day")
+    lately = since_last_change(lately, work, node_shifts)
+    clocks = tables.scan(HEALTH_DAYS, lately["day"].unique().sort())
+    clocks = clocks.filter(pl.coalesce("speed", "limit_speed").is_not_null())
+    thermal = thermal.update(speed_factors(clocks.collect(), lately), "node")
     absent = absences(days).filter(pl.col("back_on").is_null())
     running = in_service(nodes, span).join(absent, "node", "anti")["node"]
     placed = nodes.join(thermal.select("node", "position"), "node", "left")

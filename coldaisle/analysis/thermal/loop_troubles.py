@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from coldaisle.core.tables import LOOP_TROUBLES
+from coldaisle.core.tables.effects import UNTITLED
 
 from .arrays import Grid, known_or, median
 from .rooms import SHARED_MARGIN_SHARE
@@ -25,8 +26,9 @@ _EARLIER_DAYS = 28
 SAME_ONSET = timedelta(days=2)
 # A node has a fault of its own if it is this many times `margin_c` above its loop's typical node.
 _APART_MARGINS = 2
-# A leak keeps its ticket for this many of the newest days.
-_FRESH_DAYS = 2
+# A sensor that is wet again within this many days shows the same leak.
+_SAME_LEAK_DAYS = 2
+_OF_FLOW = "(?i)flow|pump|valve"
 
 Trouble = dict[str, Any]
 
@@ -54,14 +56,14 @@ def loop_troubles(
         water.filter(pl.col("wet_until").is_not_null())
         .sort("day")
         .with_columns(
-            spell=(pl.col("day").diff().dt.total_days() > _FRESH_DAYS)
+            spell=(pl.col("day").diff().dt.total_days() > _SAME_LEAK_DAYS)
             .fill_null(False)
             .cum_sum()
             .over("unit")
         )
         .group_by("spell", loop="unit")
         .agg(pl.max("wet_until"), since=pl.min("day"))
-        .filter(pl.col("wet_until").dt.date() >= span[-_FRESH_DAYS:][0])
+        .filter(pl.col("wet_until").dt.date() >= span[0])
         .sort("since")
         .unique("loop", keep="last")
     )
@@ -144,35 +146,45 @@ def _standing(excess: np.ndarray, margin_c: float) -> int | None:
 
 
 def _is_deliberate(one: Trouble, changes: pl.DataFrame) -> bool:
-    """Say whether a change of most of its nodes explains a trouble. Software moves no water."""
+    """Say whether a change of most of its nodes explains a trouble.
+
+    Software moves no water. So less flow needs a note that is about it, or about just these nodes.
+    """
     near = (pl.col("time").dt.date() - one["since"]).abs() <= SAME_ONSET
     changed = changes.filter(near, pl.col("is_noted") | (one["trouble"] == "heat"))
+    if one["trouble"] == "flow":
+        is_own = pl.col("node").is_in(one["nodes"]).all().over("time", "text")
+        is_plain = pl.col("text") == UNTITLED
+        changed = changed.filter((is_own & is_plain) | pl.col("text").str.contains(_OF_FLOW))
     return 2 * len(set(changed["node"]) & set(one["nodes"])) > len(one["nodes"])
 
 
 def _merged(found: list[Trouble], nodes: dict[str, list[str]]) -> list[Trouble]:
-    """Give each node one trouble, and join those that began together in all loops of a CDU or site.
-
-    Less flow comes first, and a loop comes before the CDU that it is part of.
-    """
-    order = list(_ASSUMED)
+    """Join like troubles, and drop each that those before it in `_ASSUMED` explain."""
     kept: list[Trouble] = []
-    for one in sorted(found, key=lambda t: (order.index(t["trouble"]), len(t["nodes"]) or np.inf)):
-        # A CDU whose nodes are unknown may be the cause of any like trouble.
-        others = (
-            k
-            for k in kept
-            if set(k["nodes"]) & set(one["nodes"])
-            or (not one["nodes"] and k["nodes"] and _are_alike(k, one))
-        )
-        if not any(others):
+    for trouble in _ASSUMED:
+        explained = {node for one in kept for node in one["nodes"]}
+        joined = _joined([one for one in found if one["trouble"] == trouble], nodes)
+        kept += [one for one in joined if not one["nodes"] or not explained >= set(one["nodes"])]
+    return kept
+
+
+def _joined(found: list[Trouble], nodes: dict[str, list[str]]) -> list[Trouble]:
+    """Join the troubles of one kind that began together in all loops of a CDU, or of the site."""
+    kept: list[Trouble] = []
+    # A loop comes before its CDU. A CDU whose nodes are unknown may be behind any like trouble.
+    for one in sorted(found, key=lambda one: len(one["nodes"]) or np.inf):
+        own = set(one["nodes"])
+        if not any(
+            own & set(k["nodes"]) if own else k["nodes"] and _are_alike(k, one) for k in kept
+        ):
             kept.append(one)
     everyone = {node for own in nodes.values() for node in own}
     for name, whole in [*sorted(nodes.items(), key=lambda unit: -len(unit[1])), ("", everyone)]:
         parts = [one for one in kept if one["nodes"] and set(one["nodes"]) <= set(whole)]
         covered = sorted(node for one in parts for node in one["nodes"])
         if parts[1:] and len(covered) == len(whole) and all(_are_alike(parts[0], p) for p in parts):
-            typical = sorted(parts, key=lambda one: (one["since"], one["loop"]))[0]
+            typical = min(parts, key=lambda one: (one["since"], np.nan_to_num(one["flow_lost"])))
             loops = sorted(loop for one in parts for loop in one["loops"])
             kept = [one for one in kept if one not in parts]
             kept.append(typical | {"loop": name or "All loops", "loops": loops, "nodes": covered})
@@ -180,8 +192,7 @@ def _merged(found: list[Trouble], nodes: dict[str, list[str]]) -> list[Trouble]:
 
 
 def _are_alike(one: Trouble, other: Trouble) -> bool:
-    is_near = abs(one["since"] - other["since"]) <= SAME_ONSET
-    return bool(one["trouble"] == other["trouble"] and is_near)
+    return bool(abs(one["since"] - other["since"]) <= SAME_ONSET)
 
 
 def _apart(one: Trouble, days: pl.DataFrame, span: Sequence[date], margin_c: float) -> list[str]:

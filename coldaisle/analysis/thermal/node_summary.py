@@ -60,9 +60,14 @@ def speed_factors(health_days: pl.DataFrame, days: pl.DataFrame) -> pl.DataFrame
     """Return each node's `speed_factor` over some `days`: that of its slowest GPU, or its CPUs'."""
     return (
         health_days.join(days, ["node", "day"], "semi")
-        .drop_nulls("speed")
         .group_by("node", "component")
-        .agg(weighted_mean(pl.col("speed"), pl.col("busy_h")))
+        .agg(
+            speed=pl.coalesce(
+                pl.mean("limit_speed"),
+                weighted_mean(pl.col("speed"), pl.col("busy_h")),
+            )
+        )
+        .drop_nulls("speed")
         .filter((pl.col("component") != "cpu") | (pl.len().over("node") == 1))
         .group_by("node")
         .agg(speed_factor=pl.min("speed").round(4))

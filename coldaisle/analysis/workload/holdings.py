@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import polars as pl
 
 from coldaisle.core.tables import CLOCK_OFFSETS, JOBS, UNFINISHED_STATES
-from coldaisle.core.tables.job_times import HELD_UNTIL
+from coldaisle.core.tables.job_times import GPU_ADVICE, HELD_UNTIL
 from coldaisle.lake.store import Lake
 
 # Every job counts as using at least this share of its cores, because a job that used no CPU time
@@ -37,13 +37,14 @@ def holdings_on(jobs: pl.DataFrame | pl.LazyFrame, *days: date) -> pl.DataFrame:
     """Return the jobs that ran on each `day` of these, with their times clipped to that day.
 
     `cores_held` and `gpus_held` are per node, `gpu_ids` has an entry for each node or is null,
-    `use` is the job's CPU efficiency, and `began` is its true start.
+    `use` is the job's CPU efficiency, `began` is its true start, and `set_mhz` any GPU clock that
+    it asked for.
     """
     first, last = pl.col("start_time").dt.date(), HELD_UNTIL.dt.date()
     ran_on = pl.date_ranges(first.clip(min(days)), last.clip(upper_bound=max(days)))
     midnight = pl.col("day").cast(pl.Datetime("us")).dt.replace_time_zone("UTC")
     use = pl.col("cpu_s") / (pl.col("elapsed_s") * pl.col("cpus"))
-    gpu_ids = pl.col("gpu_ids").str.split(";")
+    gpu_ids, (arm, mhz) = pl.col("gpu_ids").str.split(";"), GPU_ADVICE
     return (
         jobs.lazy()
         .filter(HELD_NODES, first <= max(days), last >= min(days))
@@ -64,6 +65,7 @@ def holdings_on(jobs: pl.DataFrame | pl.LazyFrame, *days: date) -> pl.DataFrame:
             ),
             gpus_held=pl.col("gpus") / pl.col("nodes").list.len(),
             use=use.fill_nan(None).clip(_MIN_CPU_USE).fill_null(1),
+            set_mhz=pl.when(arm.is_in(["tuned", "own"])).then(mhz),
             began="start_time",
             start=pl.max_horizontal("start_time", midnight),
             end=pl.min_horizontal(HELD_UNTIL, midnight + timedelta(days=1)),

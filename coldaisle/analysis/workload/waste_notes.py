@@ -69,6 +69,34 @@ def waste_notes(waste: pl.DataFrame, currency: str) -> pl.DataFrame:
     return pl.DataFrame(notes, WASTE_NOTES.schema, orient="row")
 
 
+def with_clock_advice(notes: pl.DataFrame, advice: pl.DataFrame) -> pl.DataFrame:
+    """Add to `waste_notes` the lines of `clock_advice` that each user can put into a script."""
+    rows = advice.drop_nulls(["user_name", "gpu_freq_mhz"]).sort(-pl.col("kwh_per_year"), "app")
+    texts = [
+        (user, "\n".join(map(_clock_line, own.head(_MAX_GROUPS).to_dicts())))
+        for (user,), own in rows.group_by("user_name")
+    ]
+    lines = pl.DataFrame(texts, {"user_name": pl.String, "lines": pl.String}, orient="row")
+    lead = pl.lit("A lower GPU clock would save energy. It acts on the steps that srun starts.\n")
+    text = pl.concat_str(
+        pl.coalesce("text", pl.format("Hello {},", "user_name")),
+        lead + "\n" + pl.col("lines"),
+        separator="\n\n",
+        ignore_nulls=True,
+    )
+    both = notes.join(lines, "user_name", "full", coalesce=True)
+    return WASTE_NOTES.conform(both.with_columns(text=text))
+
+
+def _clock_line(row: _Job) -> str:
+    where = f" in the partition {row['partition']}" if row["partition"] else ""
+    return (
+        f"- For {row['app']}{where}, add `#SBATCH --gpu-freq={row['gpu_freq_mhz']:.0f}` to the"
+        f" script. The {row['basis']} effect is {1 - row['energy_ratio']:.0%} less energy, in"
+        f" {max(row['time_ratio'] - 1, 0):.0%} more time."
+    )
+
+
 def _at_partition_limit() -> pl.Expr:
     """Flag the time-outs at a partition's longest limit, to which users run on purpose."""
     hours = pl.when(pl.col("elapsed_s") >= _MIN_LIMIT_S, kind="timed_out").then(

@@ -235,6 +235,12 @@ class Edp(Section):
         le=3650,
         description="Number of recent days of jobs that the predictors learn from",
     )
+    max_slowdown: float = Field(
+        default=0.05,
+        ge=0,
+        le=1,
+        description="The most that an advised GPU clock may slow a job; 0.05 means 5%",
+    )
     default_node_type: str | None = Field(
         default=None,
         description=(
@@ -308,6 +314,16 @@ class Steering(Section):
     tune: tuple[Literal["threads", "frequency"], ...] = Field(
         default=(),
         description='What coldaisle may change in jobs that opt in: "threads", "frequency"',
+    )
+    gpu_partitions: tuple[str, ...] = Field(
+        default=(),
+        description='Partitions whose jobs Slurm gives their advised GPU clock, or ["*"] for all',
+    )
+    gpu_share: float = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="Share of those jobs that get a clock on trial; they are chosen at random",
     )
 
 

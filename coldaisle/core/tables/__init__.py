@@ -11,6 +11,7 @@ from dataclasses import fields
 
 from . import (
     attention,
+    clocks,
     components,
     effects,
     energy,
@@ -33,6 +34,11 @@ from .attention import (
     NODE_STATUS as NODE_STATUS,
     STATUSES as STATUSES,
     TICKET_KINDS as TICKET_KINDS,
+)
+from .clocks import (
+    CLOCK_ADVICE as CLOCK_ADVICE,
+    CLOCK_TRIALS as CLOCK_TRIALS,
+    JOB_GPU_DAYS as JOB_GPU_DAYS,
 )
 from .components import (
     BANDS as BANDS,
@@ -131,6 +137,7 @@ from .results import (
     APP_PROFILES as APP_PROFILES,
     EDP_ESTIMATES as EDP_ESTIMATES,
     INTENSITIES as INTENSITIES,
+    JOB_ESTIMATES as JOB_ESTIMATES,
     JOB_FORECASTS as JOB_FORECASTS,
     JOB_PROFILES as JOB_PROFILES,
     MODEL_SCORES as MODEL_SCORES,
@@ -173,6 +180,7 @@ _SUBJECTS = (
     attention,
     energy,
     results,
+    clocks,
     replays,
     savings,
     rollups,

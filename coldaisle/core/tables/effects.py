@@ -11,11 +11,14 @@ MEASURES = {
     "gpu_c": ("GPU temperature", "°C"),
     "inlet_c": ("Inlet temperature", "°C"),
     "coolant_in_c": ("Coolant temperature", "°C"),
+    "coolant_flow_lpm": ("Coolant flow", "L/min"),
     "fan_rpm": ("Fan speed", "rpm"),
     "fan_pct": ("Fan duty", "%"),
     "power_w": ("Power of a node", "W"),
     "run_time_s": ("Run time of like jobs", "s"),
 }
+# The text of a change whose note has none.
+UNTITLED = "A noted change"
 _TEXT = Column("text", TEXT, "The note's text, or the new version")
 
 NODE_CHANGES = Table(
@@ -53,7 +56,7 @@ CHANGE_EFFECTS = Table(
         Column("nodes", pl.List(TEXT), "The changed nodes"),
         Column("compared", INT, "Those that had equal loads on both sides, or the kinds of job"),
         Column("untouched", INT, "The same among their peers that were not changed"),
-        Column("kwh_per_year", FLOAT, "For `power_w`, what the difference adds on all `nodes`"),
+        Column("kwh_per_year", FLOAT, "What a clear difference in `power_w` adds on all `nodes`"),
         Column("cost_per_year", FLOAT, "The price of that, without cooling"),
     ),
     daily=True,

@@ -38,6 +38,7 @@ _NOT_IN_STEPS = {"energy_kwh", "gpu_energy_kwh", "system_pct"}
 _BY_PART = {
     *(signal.column.name for signal in SIGNALS.values() if signal.excess_column),
     *("cpu_power_w", "gpu_power_w", "gpu_pct", "gpu_mhz", "gpu_throttled_pct", "gpu_mem_c"),
+    "gpu_dram_pct",
     *(f"gpu_{name}" for name in GPU_HEALTH),
 }
 

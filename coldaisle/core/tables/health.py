@@ -56,7 +56,8 @@ HEALTH_DAYS = Table(
         Column("idle_h", FLOAT, "For the CPUs, the hours in which the node was at rest"),
         Column("power_w", FLOAT, "Mean power at work; for the CPUs, that of the node"),
         Column("mhz", FLOAT, "Mean clock at work"),
-        Column("speed", FLOAT, "`mhz` divided by the peers' in `health_norms`"),
+        Column("speed", FLOAT, "`mhz` divided by the peers' in `health_norms`, without set clocks"),
+        Column("limit_speed", FLOAT, "A GPU's clock under heavy work, divided by its peers' then"),
         Column("temperature_c", FLOAT, "A GPU's mean temperature at work"),
         Column(
             "siblings_c",

@@ -106,8 +106,8 @@ NODE_THERMAL = Table(
         Column(
             "speed_factor",
             FLOAT,
-            "The clock at work of its slowest GPU, or else of its CPUs, divided by the peers'; null"
-            " if no clock is logged",
+            "The clock of its slowest GPU under heavy load in the last 60 days, or else of its"
+            " CPUs, divided by the peers'; null if no clock is logged",
         ),
         Column(
             "evidence_h",

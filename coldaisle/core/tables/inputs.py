@@ -121,7 +121,9 @@ JOBS = Table(
         Column(
             "advice",
             TEXT,
-            "The advice that coldaisle recorded at submission, as `mode:intensity:preference`",
+            "The advice that coldaisle recorded at submission, as `mode:intensity:preference`. A"
+            " GPU clock follows as `:tuned1110`, `:control1110` or, if the user chose it,"
+            " `:own1110`",
         ),
         Column("raw_id", TEXT, "Slurm's JobIDRaw: the plain number of a task in a job array"),
         Column(

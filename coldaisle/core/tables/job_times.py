@@ -16,3 +16,10 @@ FOREVER_S = 1e9
 # the job holds them until its time limit, or indefinitely if it has no limit.
 _HELD_S = pl.coalesce("elapsed_s", "time_limit_s", FOREVER_S).clip(0, FOREVER_S).cast(pl.Int64)
 HELD_UNTIL = pl.coalesce("end_time", pl.col("start_time") + pl.duration(seconds=_HELD_S))
+
+# What the scheduler recorded about a job's GPU clock: `tuned`, `control` or `own`, and the MHz.
+_CLOCK = r"^(?:[^:]*:){3}([a-z]+)(\d{1,5})$"
+GPU_ADVICE = (
+    pl.col("advice").str.extract(_CLOCK, 1).alias("arm"),
+    pl.col("advice").str.extract(_CLOCK, 2).cast(pl.Float64).alias("gpu_freq_mhz"),
+)

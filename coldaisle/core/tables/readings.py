@@ -73,6 +73,13 @@ SENSORS = (
         _PERCENT_RANGE,
         Members("gpu{}_pct", "mean"),
     ),
+    Column(
+        "gpu_dram_pct",
+        FLOAT,
+        "Mean share of the time in which the GPUs' memory was sending or receiving",
+        _PERCENT_RANGE,
+        Members("gpu{}_dram_pct", "mean"),
+    ),
     Column("mem_pct", FLOAT, "Memory utilisation", _PERCENT_RANGE),
     Column("io_pct", FLOAT, "I/O utilisation", _PERCENT_RANGE),
     Column("system_pct", FLOAT, "System utilisation, as the node reports it", _PERCENT_RANGE),

@@ -187,6 +187,15 @@ EDP_ESTIMATES = Table(
     columns=_ESTIMATE,
 )
 
+JOB_ESTIMATES = Table(
+    "job_estimates",
+    "Modelled. Like `edp_estimates`, for each user's application that has no sweep. Its jobs at the"
+    " default setting are its profiling run. It has rows only if another setting seems better.",
+    key=_ESTIMATE_KEY,
+    nullable_key=_ESTIMATE_KEY,
+    columns=_ESTIMATE,
+)
+
 APP_FORECASTS = Table(
     "app_forecasts",
     "Modelled. A forecast of each user's next job of each application, from past jobs. Each node"
@@ -241,13 +250,18 @@ PLACEMENT = Table(
     nullable_key=("app", "user_name", "partition"),
     columns=(
         *_ESTIMATE[:2],
-        Column("partition", TEXT, "Partition that the row applies to; null means any partition"),
+        Column(
+            "partition", TEXT, "The partition in which such jobs mostly run on that type of node"
+        ),
         Column("rank", INT, "Rank by EDP, from 1; the later ranks are fallbacks"),
         *_ESTIMATE[2:],
         Column(
             "epsilon_cap_w",
             FLOAT,
             "The lowest power cap that slows the application by at most `placement.epsilon`",
+        ),
+        Column(
+            "gpu_freq_mhz", FLOAT, "The GPUs' clock, from `clock_advice`; null for their default"
         ),
     ),
 )

@@ -41,7 +41,8 @@ JOB_WASTE = Table(
 
 WASTE_NOTES = Table(
     "waste_notes",
-    "A note for each user whose jobs wasted much in the last 28 days, ready to send.",
+    "A note for each user whose jobs wasted much in the last 28 days, or would gain from a lower"
+    " GPU clock. It is ready to send.",
     key=("user_name",),
     columns=(
         Column("user_name", TEXT, "User who owns the jobs"),
@@ -154,7 +155,11 @@ SAVINGS = Table(
     " not add them up.",
     key=("option", "number"),
     columns=(
-        choice("option", "What to do", ("warmer_supply", "power_off", "fix_ticket", "end_waste")),
+        choice(
+            "option",
+            "What to do",
+            ("warmer_supply", "power_off", "fix_ticket", "end_waste", "gpu_clocks"),
+        ),
         Column("number", FLOAT, "The rise in °C, or the ticket's rank in `attention`, or else 1"),
         Column("title", TEXT, "The option in a few words"),
         *(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..choice import with_like_speeds
 from .cluster import Cluster, JobRequest, RunOption
 from .installed import installed
 from .watched import watched
@@ -84,7 +85,10 @@ def coldaisle(
     after_c = cost_model.temperature(hosts, cluster.load[hosts] + added_load)
     uses_gpus = option.gpus > 0 or request.expected_load.intensity == "gpu"
     free_share = cluster.free_share_after(option, hosts)
-    return cost_model.costs(hosts, free_share, before_c, after_c, load, uses_gpus)
+    costs = cost_model.costs(hosts, free_share, before_c, after_c, load, uses_gpus)
+    if uses_gpus and cluster.fleet.speeds_differ:
+        return with_like_speeds(costs, cluster.fleet.speed[hosts], request.width)
+    return costs
 
 
 class Policy(NamedTuple):

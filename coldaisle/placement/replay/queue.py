@@ -12,7 +12,7 @@ import math
 from bisect import insort
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,13 +33,15 @@ _Head = tuple[int, int, int, int, float]
 class Job(NamedTuple):
     """A job in the replay, which may start at `release_s` or later.
 
-    `run_s` and `load` are the job's true run time and load. A policy sees only the `request`.
+    `run_s` and `load` are the job's true run time and load, and `speed` is that of the slowest
+    node that it ran on. A policy sees only the `request`.
     """
 
     release_s: float
     request: JobRequest
     run_s: float
     load: float
+    speed: float = 1
 
 
 class Start(NamedTuple):
@@ -259,7 +261,10 @@ class Scheduler:
     def start_job(self, number: int, start: Start) -> None:
         """Give a job its resources, and schedule its end."""
         job, (now, option, hosts) = self.jobs[number], start
-        self.starts[number] = start
+        if option.gpus and (fleet := self.cluster.fleet).speeds_differ:
+            stretch = job.speed / fleet.speed[hosts].min()
+            option = replace(option, slowdown=option.slowdown * float(stretch))
+        self.starts[number] = Start(now, option, hosts)
         self.running_count += 1
         self.cluster.allocate(option, hosts, job.load, 1)
         self.clock.end_at(now + job.run_s * option.slowdown, number)

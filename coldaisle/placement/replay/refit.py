@@ -20,10 +20,12 @@ from coldaisle.core.days import midnight
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
     APP_FORECASTS,
+    CLOCK_ADVICE,
     COMPONENTS,
     EDP_ESTIMATES,
     FACILITY_HOURS,
     INVENTORY,
+    JOB_ESTIMATES,
     JOB_TOTALS,
     JOBS,
     NODE_CHANGES,
@@ -81,6 +83,8 @@ _UNDATED = (
     EDP_ESTIMATES,
     FACILITY_HOURS,
 )
+# The replay does not model what these would change.
+_NOT_REPLAYED = (JOB_ESTIMATES, CLOCK_ADVICE)
 
 # The stored tables and the sections of the settings that a refit depends on.
 _USED = (*_REFITTED, daily_totals)
@@ -137,6 +141,8 @@ class TablesBefore(Tables):
         if table is NODE_STATES:
             states = self._stored.scan(table).filter(pl.col("start_time") < self._end)
             return states.with_columns(pl.when(pl.col("end_time") < self._end).then("end_time"))
+        if table in _NOT_REPLAYED:
+            return table.empty().lazy()
         if table in _UNDATED:
             return self._stored.scan(table)
         if not table.daily:

@@ -153,8 +153,8 @@ class Scenario:
         shapes = [JobShape._make((*row[:3], tuple(row[3]), *row[4:])) for row in rows]
         build_request = JobRequestBuilder(self.model, self.changes.removed)
         requests = {shape: build_request(shape) for shape in dict.fromkeys(shapes)}
-        release_s, run_s, load = self.jobs["release_s", "run_s", "load"]
-        return list(map(Job, release_s, [requests[shape] for shape in shapes], run_s, load))
+        release_s, *facts = self.jobs["release_s", "run_s", "load", "speed"]
+        return list(map(Job, release_s, [requests[shape] for shape in shapes], *facts))
 
     def starts(self, policy: str, seed: int = 0, tie_break: int = 0) -> list[Start | None]:
         """Schedule the jobs under a policy. Return each job's start, or None if it cannot run."""
@@ -245,7 +245,7 @@ def _replay_jobs(
     submitted = pl.min_horizontal(seconds(pl.col("submit_time")), began)
     types = activity.nodes["node_type"].fill_null("")[stays["host"]]
     jobs = (
-        stays.with_columns(node_types=types)
+        stays.with_columns(node_types=types, speed=model.fleet.speed[stays["host"]])
         .group_by(JOBS.key)
         .agg(
             pl.exclude("node_types", "cores").first(),
@@ -267,6 +267,7 @@ def _replay_jobs(
             # count on it ending before a reservation.
             limit_s=(pl.col("time_limit_s") + began.clip(None, 0)).clip(1).fill_null(1e8),
             run_s=run_s,
+            speed=pl.min("speed"),
             submit_s=pl.when(began >= 0).then(submitted),
             release_s=(began if hold else submitted).clip(0),
         )

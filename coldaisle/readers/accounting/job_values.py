@@ -188,7 +188,7 @@ def job_name_stem(name: pl.Expr) -> pl.Expr:
 
 def extract_advice(comment: pl.Expr) -> pl.Expr:
     """Extract the advice that follows `coldaisle:` in a job's AdminComment."""
-    return comment.str.extract(r"(?:^|\s)coldaisle:([a-z]+:[a-z_]+:[\w&-]+)")
+    return comment.str.extract(r"(?:^|\s)coldaisle:([a-z]+:[a-z_]+:[\w&-]+(?::[a-z]+\d+)?)")
 
 
 def extract_gpu_ids(text: pl.Expr) -> pl.Expr:

@@ -12,6 +12,7 @@ from ..vocabulary import Sensor
 # Finds the name of such a device, as in `pdu-r1` or `UPS2`, but not in a domain.
 _DEVICE = r"(?i)^(?:[^.]*[^a-z.])?(?:{})[a-h]?(?:$|[^a-z])"
 EQUIPMENT, PDU = _DEVICE.format("[er]?pdu|ups|cdu|cra[ch]|chiller"), _DEVICE.format("[er]?pdu")
+CDU_OR_PDU = _DEVICE.format("cdu|[er]?pdu")
 # A node may be named after the device that serves it, as in `cdu2-node07`.
 _NODE_WORDS = r"(?i)^[^.]*(node|host|gpu|cpu|nid|compute|[^a-z]c?n\d)"
 # What a sensor measures if a device of some kind reports it. A CDU has an inlet on each of its

@@ -7,6 +7,7 @@ from coldaisle.core.errors import ReadError
 
 from ..context import ParseContext
 from ..rotation import EXTENSIONS, unrotated
+from .equipment import CDU_OR_PDU
 
 # File extensions, including the numbers that log rotation adds.
 _EXTENSIONS = rf"(\.({EXTENSIONS}|\d{{1,3}}))+$"
@@ -97,3 +98,12 @@ def _stem(context: ParseContext, *, rotated: bool = True) -> str:
     return re.sub(
         _EXTENSIONS, "", path.name if rotated else unrotated(path.name), flags=re.IGNORECASE
     )
+
+
+def device_from_path(context: ParseContext) -> str:
+    """Return the CDU or PDU after which the file is named, or nothing."""
+    if not re.search(
+        CDU_OR_PDU, name := _TIME.sub("", _stem(context, rotated=False)).strip("-_. @")
+    ):
+        return ""
+    return name

@@ -26,10 +26,10 @@ from ..vocabulary import (
     look_up_sensor,
     normalise_name,
 )
-from .equipment import Readings
+from .equipment import PDU, Readings
 from .long_rows import long_rows
 from .node_labels import DEVICE_LABELS
-from .path_hints import time_from_path
+from .path_hints import device_from_path, time_from_path
 from .repeats import telling_columns
 from .samples import all_in_valid_range, telemetry_rows, to_base_unit
 
@@ -98,7 +98,7 @@ def read(blocks: Iterable[Block], context: ParseContext) -> Iterator[Rows]:
     clock = TimeParser(context.parsing, context.time_forms)
     for block in _merge_unit_row(blocks):
         keys = locate_keys(block.names)
-        sensors = _sensor_columns(block.names, keys, context)
+        sensors = _sensor_columns(block, keys, context)
         clock.unpadded_ms |= is_confluent(block.names)
         rows = _row_keys(block, keys, sensors, clock, context)
         if str(len(block.names) - 1) in sensors:
@@ -296,7 +296,9 @@ def _places(
         names[0] += ","
     blank = pl.repeat("", len(stamps))
     place = pl.concat_str(*names, blank, separator=" ", ignore_nulls=True).str.strip_chars()
-    return pl.select(place.replace("", "room")).to_series()
+    return pl.select(
+        place.replace("", "room" if positions else device_from_path(context) or "room")
+    ).to_series()
 
 
 def _merge_unit_row(blocks: Iterable[Block]) -> Iterator[Block]:
@@ -316,13 +318,21 @@ def _merge_unit_row(blocks: Iterable[Block]) -> Iterator[Block]:
         yield replace(block, names=names_with_units.get(names, names))
 
 
-def _sensor_columns(
-    names: Sequence[str], keys: dict[str, str], context: ParseContext
-) -> dict[str, Sensor]:
+def _is_of_pdus(block: Block, context: ParseContext) -> bool:
+    """Say whether a table without nodes names racks or PDUs, in a column or else as a file."""
+    if locate_columns(block.names, _RACK_COLUMNS):
+        return True
+    if place := locate_columns(block.names, _PLACE_COLUMN).get("place"):
+        return column_text(block, place).str.contains(PDU).all()
+    return bool(re.search(PDU, device_from_path(context)))
+
+
+def _sensor_columns(block: Block, keys: dict[str, str], context: ParseContext) -> dict[str, Sensor]:
     """Return the known sensors by column position, or raise ReadError if none can be used.
 
     In a table without a node column, only room sensors can be used.
     """
+    names = block.names
     others = {
         str(position): name
         for position, name in enumerate(names)
@@ -341,7 +351,7 @@ def _sensor_columns(
             " [sensors] in coldaisle.toml."
         )
     if "node" not in keys:
-        if locate_columns(names, _RACK_COLUMNS):
+        if _is_of_pdus(block, context):
             for at in (at for at, sensor in sensors.items() if sensor.column == "power_w"):
                 sensors[at] = replace(sensors[at], column="pdu_power_w")
                 context.sensors[SensorName(others[at], part=part)] = sensors[at]

@@ -1,6 +1,6 @@
 -- Written by coldaisle. This module records coldaisle's advice on each job, and steers the job in
 -- partitions where steering is enabled. Steering adds only a preference, whose last rung holds
--- every node.
+-- every node. Where the site has asked for it, the module also sets the clock of a job's GPUs.
 
 local FOLDER = __FOLDER__
 -- The feature that every node has.
@@ -334,6 +334,39 @@ local function tune(data, job, threads, mhz)
   end
 end
 
+local function uses_gpus(job)
+  for _, name in ipairs(DEVICE_FIELDS) do
+    if (job[name] or ""):find("gpu", 1, true) then return true end
+  end
+  return false
+end
+
+-- Give a random share of GPU jobs their advised clock, unless the user chose one. Return the end of
+-- the job's advice, from which the nightly run learns what was done.
+local function tune_gpus(data, job, user, app, partitions)
+  local script = job.script or ""
+  if given(job.tres_freq) or script:find("--gpu-freq", 1, true) then
+    local own = given(job.tres_freq) and job.tres_freq or script:match("%-%-gpu%-freq[= ](%S*)") or ""
+    local mhz = own:gsub("memory=%w*", ""):match("%d+")
+    return mhz and #mhz <= 5 and ":own" .. mhz or ""
+  end
+  -- Only a batch job has an environment, from which its steps learn the clock.
+  if not given(script) or not uses_gpus(job) or not unset(job.het_job_offset) then return "" end
+  if given(job.environment.SLURM_GPU_FREQ) then return "" end
+  local by_partition, clock = lookup(data.clocks, user, app) or {}, nil
+  for name in pairs(partitions) do
+    local advised = by_partition[name] or by_partition[""]
+    local is_on = data.gpu_partitions["*"] or data.gpu_partitions[name]
+    if not (advised and is_on) or (clock and clock[1] ~= advised[1]) then return "" end
+    clock = advised
+  end
+  if not clock then return "" end
+  local mhz = string.format("%d", clock[1])
+  if not is_picked_at_random(clock[2]) then return ":control" .. mhz end
+  job.tres_freq, job.environment.SLURM_GPU_FREQ = "gpu:" .. mhz, mhz
+  return ":tuned" .. mhz
+end
+
 -- Add the advice to the job's AdminComment, and steer the job if it is picked for steering.
 local function advise(job, partitions)
   local data = current_table()
@@ -365,6 +398,7 @@ local function advise(job, partitions)
   end
   short = (short or "none"):gsub("coldaisle_", "")
   local advice = table.concat({ "coldaisle", mode, intensity, short }, ":")
+  advice = advice .. tune_gpus(data, job, user, app, partitions)
   job.admin_comment = (given(job.admin_comment) and job.admin_comment .. " " or "") .. advice
 end
 

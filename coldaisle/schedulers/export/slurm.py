@@ -22,6 +22,8 @@ from .slurm_features import (
     weight_feature,
 )
 
+# Once a clock's gain is measured, this share of jobs gets it. The others go on checking it.
+_MEASURED_SHARE = 0.9
 TABLE_FILE = "coldaisle-table.lua"
 # `watch --steer` writes this file beside the others.
 NOW_FILE = "coldaisle-now.lua"
@@ -105,6 +107,30 @@ def _node_groups(advice: Advice, lines: list[NodeLine]) -> list[dict[str, object
     return [group | {"nodes": fold_hostlist(members[key])} for key, group in groups.items()]
 
 
+def _clocks(advice: Advice) -> dict[str, dict[str, dict[str, list[float]]]]:
+    """Return the MHz and the share of jobs that get it, by user, application and partition.
+
+    A job's node is not known when it is submitted, so a partition must have one type of GPU node.
+    """
+    model, share, fleet = advice.model, advice.steering.gpu_share, advice.model.fleet
+    types = {
+        name: {str(fleet.node_type[host]) for host in hosts if fleet.gpus[host]}
+        for name, hosts in model.partitions.items()
+    }
+    shares = {"predicted": share, "measured": share and max(share, _MEASURED_SHARE)}
+    return {
+        user: {
+            app: {
+                one.partition: [round(one.gpu_freq_mhz), shares[one.basis]]
+                for one in model.known_clocks(user, app)
+                if types.get(one.partition, set()) <= {one.node_type}
+            }
+            for app in apps
+        }
+        for user, apps in model.clocks.items()
+    }
+
+
 def _lua_table_text(advice: Advice, conf: SlurmConf, lines: list[NodeLine]) -> str:
     """Return the text of coldaisle-table.lua, which holds the data that coldaisle.lua reads."""
     model, steering = advice.model, advice.steering
@@ -140,6 +166,8 @@ def _lua_table_text(advice: Advice, conf: SlurmConf, lines: list[NodeLine]) -> s
         "partitions": dict.fromkeys(steering.partitions, True),
         "share": steering.share,
         "tune": dict.fromkeys(steering.tune, True),
+        "gpu_partitions": dict.fromkeys(steering.gpu_partitions, True),
+        "clocks": _clocks(advice),
         "respect": dict.fromkeys(conf.limits_on_steering(steering), True),
         # Each first grade has its ladder cut to every length, from one rung up.
         "ladders": {
