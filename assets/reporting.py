@@ -5,6 +5,7 @@ import polars as pl
 from coldaisle.analysis.quality import findings as checks, jobs as job_checks, sensors
 from coldaisle.analysis.quality.clocks import clock_findings
 from coldaisle.analysis.quality.meters import meter_findings
+from coldaisle.core.local_times import with_local_times
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
     BAD_READINGS,
@@ -64,7 +65,7 @@ def _update_findings(work: Work) -> int:
     # Only whether there are samples counts here, so that their expiry changes nothing.
     has_rows = {name: lake.count(TABLES[name]) > 0 for name in checks.REQUIRED_INPUTS}
     versions = [lake.version(table) for table in _CHECKED if table is not TELEMETRY]
-    stamp = fingerprint(_CODE, noted, limited_types, has_rows, versions)
+    stamp = fingerprint(_CODE, noted, limited_types, has_rows, versions, work.settings.timezone)
     if lake.fingerprint(FINDINGS) == stamp and not run.redo():
         return 0
     days = lake.scan(NODE_DAYS).select(sensors.DAY_COLUMNS).collect()
@@ -92,9 +93,8 @@ def _update_findings(work: Work) -> int:
         checks.impossible_readings(lake.scan(BAD_READINGS)),
         checks.unmatched_nodes(lake.read(INVENTORY), days, lake.nodes(JOBS)),
     ]
-    lake.write(
-        FINDINGS, pl.concat(rows).unique(FINDINGS.key, keep="first", maintain_order=True), stamp
-    )
+    found = pl.concat(rows).unique(FINDINGS.key, keep="first", maintain_order=True)
+    lake.write(FINDINGS, with_local_times(found, work.settings.timezone, "message"), stamp)
     return 1
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 
 from coldaisle.analysis.lookback import newest_full_day, recent_job_days
+from coldaisle.core.local_times import stamp
 from coldaisle.core.tables import FINDINGS, JOBS, TELEMETRY, TIME
 from coldaisle.ingest.manifest import MAX_AHEAD
 from coldaisle.lake.site import SitePaths
@@ -41,7 +42,7 @@ def freshness_findings(site: SitePaths, now: datetime, stale_hours: float) -> pl
             stale = has_dated_data and hours > stale_hours
             age = f"{hours:.1f} hours" if hours < 48 else f"{hours / 24:,.0f} days"
             what = "The report" if subject == "report" else "The newest record"
-            message = f"{what} is from {time:%F %H:%M} UTC, {age} ago."
+            message = f"{what} is from {stamp(time, site.settings.timezone)}, {age} ago."
             if stale:
                 message += (
                     f" The limit is {stale_hours:g} hours. Check the sources and the schedule."

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
+from pydantic import TypeAdapter
 
 from coldaisle.core.atomic import file_lock, write_text
 from coldaisle.core.errors import ColdaisleError
@@ -15,6 +16,8 @@ from coldaisle.core.programs import run_program
 from coldaisle.core.tables import ATTENTION
 from coldaisle.core.tables.attention import BLAMES_NO_NODE
 from coldaisle.lake.site import SitePaths
+
+from .ticket_events import Ticket, as_tickets, events, sentences
 
 # The hook is stopped after this many seconds, so that it cannot block the run.
 _TIMEOUT_S = 120
@@ -35,7 +38,24 @@ def notify_news(site: SitePaths) -> None:
     if not site.settings.schedule.hook:
         return
     with file_lock(site.announced / "lock", lambda: None):
-        _notify_tickets(site, site.announced / "tickets.json")
+        if site.settings.schedule.hook_format == "json":
+            _notify_events(site, site.announced / "events.json")
+        else:
+            _notify_tickets(site, site.announced / "tickets.json")
+
+
+def _notify_events(site: SitePaths, record: Path) -> None:
+    """Send and record one event at a time. After a failure, the rest wait for the next run."""
+    told: dict[str, Ticket] = {}
+    with suppress(FileNotFoundError, ValueError):
+        told = TypeAdapter(dict[str, Ticket]).validate_json(record.read_bytes())
+    for event, ticket in list(events(told, as_tickets(site.lake.read(ATTENTION)))):
+        if not call_hook(site, event, sentences(site.settings.name, event, ticket), ticket):
+            return
+        told[ticket["id"]] = ticket
+        if event == "closed":
+            del told[ticket["id"]]
+        write_text(record, json.dumps(told))
 
 
 def _notify_tickets(site: SitePaths, record: Path) -> None:
@@ -84,7 +104,9 @@ def _read_record(record: Path) -> list[str]:
     return []
 
 
-def call_hook(site: SitePaths, event: str, lines: Sequence[str]) -> bool:
+def call_hook(
+    site: SitePaths, event: str, lines: Sequence[str], ticket: Ticket | None = None
+) -> bool:
     """Run the site's hook. Return whether there is one and it succeeded.
 
     The lines go to the hook's standard input, so that no shell interprets the names and messages in
@@ -93,6 +115,10 @@ def call_hook(site: SitePaths, event: str, lines: Sequence[str]) -> bool:
     """
     if not (command := site.settings.schedule.hook):
         return False
+    text = "\n".join(lines)
+    if site.settings.schedule.hook_format == "json":
+        heading = {"event": event, "cluster": site.settings.name, "text": text}
+        text = json.dumps(heading | (ticket or {}))
     try:
         run_program(
             "/bin/sh",
@@ -104,7 +130,7 @@ def call_hook(site: SitePaths, event: str, lines: Sequence[str]) -> bool:
                 "COLDAISLE_SITE": str(site.root),
             },
             timeout_s=_TIMEOUT_S,
-            stdin="".join(f"{line}\n" for line in lines),
+            stdin=text + "\n",
             cwd=site.root,
             name=f"the hook for the event `{event}`",
         )

@@ -9,6 +9,7 @@ import polars as pl
 from pydantic import BaseModel, ValidationError
 
 from coldaisle.core.atomic import write_text
+from coldaisle.core.local_times import stamp
 from coldaisle.core.tables import FINDINGS
 from coldaisle.lake.site import SitePaths
 
@@ -45,7 +46,7 @@ def last_run_findings(site: SitePaths) -> pl.DataFrame:
         record = _Record.model_validate_json(_path(site).read_bytes())
     except (FileNotFoundError, ValidationError):
         return FINDINGS.empty()
-    when, failed = f"{record.time:%F %R} UTC", bool(record.errors)
+    when, failed = stamp(record.time, site.settings.timezone), bool(record.errors)
     if record.errors:
         message = f"The last run failed at {when}. {record.errors[0]}"
     elif record.errors is not None:

@@ -1,6 +1,10 @@
 """The summary that `coldaisle run` prints when it ends."""
 
-from coldaisle.analysis.attention.wording import count
+from collections.abc import Iterator
+
+import polars as pl
+
+from coldaisle.analysis.attention.wording import count, first_names
 from coldaisle.core.tables import (
     ATTENTION,
     ENERGY_LEDGER,
@@ -25,6 +29,23 @@ from coldaisle.lake.store import Lake
 _TICKETS_SHOWN = 3
 # The width of the column of labels, which fits the longest label and a space.
 _LABEL_WIDTH = 10
+# The most lines of errors and warnings. `coldaisle status` lists all of them.
+_FINDING_LINES = 10
+# Errors of one kind may have different causes, so this many get a line each. Warnings share one.
+_ERRORS_OF_A_KIND = 5
+
+
+def finding_lines(findings: pl.DataFrame) -> Iterator[str]:
+    """Yield a line for each kind of warning, with the other subjects that have it too."""
+    place = pl.int_range(pl.len()).over("severity", "kind").clip(0, _ERRORS_OF_A_KIND - 1)
+    lines = findings.group_by(
+        "severity", "kind", line=place * (pl.col("severity") == "error"), maintain_order=True
+    ).agg("subject", pl.first("message"))
+    for severity, _, _, (subject, *others), message in lines.head(_FINDING_LINES).iter_rows():
+        more = f" ({len(others):,} more like it: {first_names(others, 3)})" if others else ""
+        yield f"{severity}: {subject}: {message}{more}"
+    if len(findings) > min(len(lines), _FINDING_LINES):
+        yield f"`coldaisle status` lists all {len(findings):,} errors and warnings."
 
 
 def summarise_run(site: SitePaths, files_read: int) -> str:

@@ -27,6 +27,8 @@ RED = "var(--red)"
 INDIGO = "var(--indigo)"
 GREY = "var(--grey)"
 INK = "var(--ink)"
+FAINT = "var(--panel)"
+_ALARM = "var(--alarm)"
 _PAPER = "var(--paper)"
 _QUIET = "var(--quiet)"
 BAND_COLOURS = {"hot": RED, "warm": ORANGE, "normal": GREY, "cool": BLUE}
@@ -78,7 +80,15 @@ _CONFIG = {
         "titleColor": INK,
         "offset": 8,
     },
-    "title": {"anchor": "start", "fontSize": 13, "color": INK, "frame": "bounds"},
+    "title": {
+        "anchor": "start",
+        "fontSize": 13,
+        "color": INK,
+        "frame": "bounds",
+        "subtitleColor": _QUIET,
+        "subtitleFontSize": 11,
+        "subtitlePadding": 1,
+    },
     "timeFormat": "%e %b %H:%M",
 }
 # A narrow chart has fewer entries in each row of its legend.
@@ -285,38 +295,100 @@ def scatter(title: str, x_title: str, y_title: str, colours: Mapping[str, str]) 
     return _to_spec(alt.layer(*layers), title, 240)
 
 
-def rack_map(title: str, racks: Sequence[str], slots: int, limit_c: float) -> Spec:
+def rack_map(title: str, limit_c: float, racks: Sequence[str], slots: int) -> Spec:
     """Return a heat map with one cell for each node, arranged by rack and slot.
 
-    `rows` has node, rack, slot, value and hot; a hot node gets a diamond. The colour scale runs
-    from -`limit_c` to +`limit_c`.
+    `rows` has node, rack, slot, value, hot and label. A hot node gets a diamond, and a label is
+    drawn in a circle. The colour scale runs from -`limit_c` to +`limit_c`.
     """
-    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
-    grid = alt.Chart(_ROWS).encode(
-        x=alt.X("rack:O", scale=alt.Scale(domain=racks), title="Rack", axis=axis),
-        y=alt.Y("slot:O", sort="descending", title="Slot", axis=axis),
-        tooltip=["node:N", "rack:N", "slot:O", alt.Tooltip("value:Q", title="°C", format="+.1f")],
-    )
+    grid = _rack_grid(racks, alt.Tooltip("value:Q", title="°C", format="+.1f"))
     scale = alt.Scale(
         range=_COOL_TO_WARM,
         domain=[limit_c * n / 2 for n in range(-2, 3)],
         interpolate="rgb",
         clamp=True,
     )
-    legend = alt.Legend(orient="right", format="+d", gradientLength=100)
-    cells = grid.mark_rect(stroke=_PAPER, strokeWidth=0.5, aria=False).encode(
-        color=alt.Color("value:Q", scale=scale, title="°C", legend=legend)
+    legend = alt.Legend(orient="right", format="+d", gradientLength=100, offset=12)
+    labelled = grid.transform_filter("datum.label")
+    layers = (
+        grid.mark_rect(stroke=_PAPER, strokeWidth=0.5, aria=False).encode(
+            color=alt.Color("value:Q", scale=scale, title="°C", legend=legend)
+        ),
+        grid.transform_filter("datum.hot").mark_point(
+            shape="diamond", filled=True, color=INK, stroke=_PAPER, strokeWidth=0.7, opacity=1
+        ),
+        labelled.mark_circle(size=360, color=INK, stroke=_PAPER, opacity=1),
+        labelled.mark_text(color=_PAPER, fontWeight="bold", dy=1).encode(text="label:N"),
     )
-    marks = grid.transform_filter("datum.hot").mark_point(
-        shape="diamond",
-        filled=True,
-        color=INK,
-        stroke=_PAPER,
-        strokeWidth=0.7,
-        size=45,
-        opacity=1,
+    return _to_spec(alt.layer(*layers), title, _map_height(slots))
+
+
+def zone_map(title: str, colours: Mapping[str, str], racks: Sequence[str], slots: int) -> Spec:
+    """Return a map like `rack_map`, whose `rows` have a zone, and a name in `colours` as value."""
+    cells = _rack_grid(racks, alt.Tooltip("zone:N")).mark_rect(
+        stroke=_PAPER, strokeWidth=0.5, aria=False
     )
-    return _to_spec(cells + marks, title, min(max(11 * slots, 120), 420))
+    return _to_spec(cells.encode(color=_colour_by("value", colours)), title, _map_height(slots))
+
+
+def _rack_grid(racks: Sequence[str], tooltip: alt.Tooltip) -> alt.Chart:
+    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
+    return alt.Chart(_ROWS).encode(
+        x=alt.X("rack:O", scale=alt.Scale(domain=racks), title="Rack", axis=axis),
+        y=alt.Y("slot:O", sort="descending", title="Slot", axis=axis),
+        tooltip=["node:N", "rack:N", "slot:O", tooltip],
+    )
+
+
+def _map_height(slots: int) -> int:
+    return min(max(13 * slots, 120), 360)
+
+
+def band_grid(title: str, nodes: Sequence[str]) -> Spec:
+    """Return a grid of nodes by window. `rows` has node, start, end, band and excess_c."""
+    chart = (
+        alt.Chart(_ROWS)
+        .mark_rect(stroke=_PAPER, strokeWidth=0.5, aria=False)
+        .encode(
+            x=_time_axis("start"),
+            x2="end:T",
+            y=alt.Y("node:N", scale=alt.Scale(domain=nodes), title=None),
+            color=_colour_by("band", BAND_COLOURS),
+            tooltip=["node:N", _time_tooltip("start"), _number_tooltip("excess_c", "Excess °C")],
+        )
+    )
+    return _to_spec(chart, title, max(13 * len(nodes), 26))
+
+
+def evidence(title: str, others: str, limit: float | None) -> Spec:
+    """Return a small line chart over a band of `others`. It has a fixed size, and no legend.
+
+    `rows` has time and value, `peers` has time, low, middle and high, and `rules` marks times.
+    """
+    x = _time_axis("time", ticks=3)
+
+    def y(field: str) -> alt.Y:
+        axis = alt.Axis(tickCount=3, grid=False)
+        return alt.Y(f"{field}:Q", title=None, scale=alt.Scale(zero=False), axis=axis)
+
+    own, peers = alt.Chart(_ROWS), alt.Chart(_PEERS).encode(x=x)
+    tooltip = [_time_tooltip("time"), _number_tooltip("value", title)]
+    layers = [
+        peers.mark_area(color=GREY, opacity=0.7).encode(y=y("low"), y2="high:Q"),
+        peers.mark_line(color=_QUIET, strokeWidth=0.7).encode(y=y("middle")),
+        own.mark_line(color=_ALARM, strokeWidth=1.5).encode(x=x, y=y("value")),
+        own.mark_circle(color=_ALARM, size=5, opacity=1).encode(x=x, y=y("value"), tooltip=tooltip),
+        alt.Chart(_RULES).mark_rule(strokeDash=[3, 2]).encode(x=_time_axis("at", ticks=3)),
+    ]
+    notes = [f"grey: {others}"] if others else []
+    if limit is not None:
+        layers.append(own.mark_rule(color=ORANGE).encode(y=alt.datum(limit)))
+        notes.append("orange: limit")
+    heading = alt.Title(
+        title, subtitle="; ".join(notes), fontSize=11, fontWeight="normal", offset=3
+    )
+    spec = _to_spec(alt.layer(*layers), heading, 125)
+    return spec | {"width": 230, "autosize": {"type": "fit", "contains": "padding"}, "padding": 2}
 
 
 @cache
@@ -372,9 +444,9 @@ def band_shares() -> Spec:
     return _to_spec(chart, "", 150)
 
 
-def _time_axis(field: str) -> alt.X:
+def _time_axis(field: str, ticks: int = 7) -> alt.X:
     axis = alt.Axis(
-        grid=False, format=_TIME_FORMATS, labelSeparation=8, labelOverlap=True, tickCount=7
+        grid=False, format=_TIME_FORMATS, labelSeparation=8, labelOverlap=True, tickCount=ticks
     )
     return alt.X(f"{field}:T", title=None, scale=alt.Scale(type="utc"), axis=axis)
 
@@ -405,6 +477,6 @@ def _colour_by(field: str, colours: Mapping[str, str]) -> alt.Color:
     )
 
 
-def _to_spec(chart: Any, title: str, height: int) -> Spec:
+def _to_spec(chart: Any, title: str | alt.Title, height: int) -> Spec:
     sized = chart.properties(width="container", height=height, title=title)
     return dict(sized.to_dict(validate=False)) | {"config": _CONFIG}

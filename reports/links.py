@@ -6,3 +6,5 @@ import polars as pl
 EVENT_FOLDER = pl.format(
     "events/{}_{}", *(pl.col(end).dt.to_string("%FT%H%MZ") for end in ("start_time", "end_time"))
 )
+# The script in which `watch` leaves its alerts for the nodes' pages.
+ALERTS_SCRIPT = "now-alerts.js"

@@ -28,6 +28,7 @@ from coldaisle.core.tables import (
 )
 from coldaisle.core.tables.aggregates import sum_or_null
 
+from .gpu_statuses import gpu_statuses
 from .sections.energy import on_one_basis
 from .view import View
 
@@ -72,7 +73,26 @@ def _gauges(view: View) -> Iterator[tuple[str, str, pl.DataFrame]]:
         "Number of tickets that need attention, by kind.",
         _counts(view.read(ATTENTION), "kind", TICKET_KINDS),
     )
-    statuses = view.read(NODE_STATUS)
+    yield (
+        "ticket",
+        "Each ticket's rank, which is 1 for the worst.",
+        view.read(ATTENTION).select("id", "kind", value="rank"),
+    )
+    statuses, one = view.read(NODE_STATUS), pl.lit(1).alias("value")
+    yield (
+        "node_status",
+        "1 for each node, with its status as a label.",
+        statuses.join(view.nodes, "node", maintain_order="left").select(
+            "node", "rack", "status", one, acknowledged=acknowledged.cast(pl.String)
+        ),
+    )
+    yield (
+        "gpu_status",
+        "1 for each GPU, with its status as a label.",
+        gpu_statuses(view).select(
+            "node", "uuid", "status", one, gpu=pl.col("number").cast(pl.String)
+        ),
+    )
     yield "nodes", "Number of nodes with each status.", _counts(statuses, "status", STATUSES)
     yield (
         "hotspots",

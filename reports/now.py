@@ -1,5 +1,6 @@
 """The page and the gauges that `watch` writes after each pass."""
 
+import json
 from datetime import UTC, datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -18,23 +19,26 @@ from coldaisle.watch.board import COOLANT_JUMP_MARGINS, Board
 from coldaisle.watch.jobs import LABELS
 from coldaisle.watch.state import State
 
+from .links import ALERTS_SCRIPT
 from .listing import Listing
 from .pseudonyms import Pseudonyms
 from .templating import template
 
 NOW_PAGE = "now.html"
-# The kinds of alert, worst first.
-_KINDS = (
-    "loop",
-    "room",
-    "fault",
-    "slow",
-    "worsened",
-    "throttling",
-    "silent",
-    "over_limit",
-    "power",
-)
+# The harm of each kind of alert, by which the page ranks them.
+_HARMS = {
+    "loop": 100,
+    "room": 90,
+    "fault": 80,
+    "throttling": 40,
+    "slow": 35,
+    "worsened": 30,
+    "over_limit": 25,
+    "power": 20,
+    "silent": 10,
+}
+# Each °C by which a node is above a limit adds this much.
+_HARM_PER_DEGREE = 4
 # The most alerts, and the most jobs, that the page shows.
 _MAX_ROWS = 100
 # The map has this many shades on each side of normal.
@@ -42,17 +46,19 @@ _SHADES = 3
 
 
 def alerts_in_force(state: State) -> pl.DataFrame:
-    """Return the alerts, by kind with the worst first, and then with the newest first."""
-    rows = pl.DataFrame(
-        [
-            (a.kind, a.nodes, a.since, f"{a.summary} {a.present}".strip())
-            for a in state.record.alerts.values()
-        ],
+    """Return the alerts, with the most harmful first, and then the newest."""
+    alerts = sorted(
+        state.record.alerts.values(),
+        key=lambda a: (
+            -_HARMS[a.kind] - _HARM_PER_DEGREE * a.over_c,
+            -a.since.timestamp(),
+            a.summary,
+        ),
+    )
+    return pl.DataFrame(
+        [(a.kind, a.nodes, a.since, f"{a.summary} {a.present}".strip()) for a in alerts],
         {"kind": TEXT, "nodes": pl.List(TEXT), "since": TIME, "summary": TEXT},
         orient="row",
-    )
-    return rows.sort(
-        pl.col("kind").cast(pl.Enum(_KINDS)), "since", "summary", descending=[False, True, False]
     )
 
 
@@ -89,6 +95,8 @@ def publish_now(
     )
     files = {listing.file: as_csv(listing.rows) for listing in (alerts, jobs)}
     files |= {NOW_PAGE: page, "coldaisle-watch.prom": _gauges(state, settings, wall_time)}
+    shown = {"written": 1000 * wall_time, "rows": alerts.rows.drop("since").to_dicts()}
+    files[ALERTS_SCRIPT] = f"window.alerts = {json.dumps(shown)};\n"
     for name, text in files.items():
         write_text(folder / name, text, durable=False)
 
@@ -126,7 +134,7 @@ def _gauges(state: State, settings: Settings, wall_time: float) -> str:
 
     counts = gauge("alerts", "The number of alerts in force.", "kind")
     nodes = gauge("node_alert", "1 for each node that has an alert of its own.", "kind", "node")
-    for kind in _KINDS:
+    for kind in _HARMS:
         counts.labels(settings.name, kind).set(0)
     for alert in record.alerts.values():
         counts.labels(settings.name, alert.kind).inc()

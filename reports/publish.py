@@ -28,7 +28,8 @@ from coldaisle.lake.site import SitePaths
 from coldaisle.lake.store import Lake
 
 from .completeness import is_complete, record_files
-from .links import EVENT_FOLDER
+from .links import ALERTS_SCRIPT, EVENT_FOLDER
+from .outside import link_to, write_outside
 from .vega import vega_script
 from .view import Period, View
 
@@ -56,6 +57,7 @@ def publish_nightly(site: SitePaths, lake: Lake, *, again: bool = False) -> str:
         return stamp
     from .lookup.data_files import write_data_files
     from .render import TWO_UP, Report, lookup_pages
+    from .templating import verbatim
 
     _delete_redirects(root)
     write_data_files(view, root / "data")
@@ -66,15 +68,16 @@ def publish_nightly(site: SitePaths, lake: Lake, *, again: bool = False) -> str:
         dated = report.nightly_files(stamp, TWO_UP, previous)
         _write_files(root / "dated" / str(view.as_of), dated)
     files = lookup_pages(view) | {"coldaisle.prom": report.gauges()}
+    files |= {name: verbatim(name) for name in ("grafana-dashboard.json", "alert-rules.yml")}
     files |= report.nightly_files(stamp, "", previous)
+    if not (root / ALERTS_SCRIPT).exists():
+        write_text(root / ALERTS_SCRIPT, "")
     _write_files(root, files)
-    record_files(
-        root, [*(root / name for name in files), *root.glob("data/**/*"), *root.glob("*.js")]
-    )
+    record_files(root, [*(root / name for name in files), *root.glob("data/**/*")])
     return stamp
 
 
-def publish_period(site: SitePaths, period: Period) -> Path:
+def publish_period(site: SitePaths, period: Period, out: Path | None = None) -> Path:
     """Write the report of a month or an incident, and return the path of its page.
 
     Its links lead to the nightly report, which is brought up to date first.
@@ -83,6 +86,8 @@ def publish_period(site: SitePaths, period: Period) -> Path:
 
     publish_nightly(site, site.lake)
     report = Report(View(site.lake, site.settings, period), vega_script(site.report.parent))
+    if out:
+        return write_outside(out, report.period_files(link_to(site.report.parent, out)))
     root = site.report.parent / "periods" / period.name
     _write_files(root, report.period_files())
     return root / site.report.name

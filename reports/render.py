@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from zoneinfo import ZoneInfo
 
 import polars as pl
@@ -46,16 +46,17 @@ Files = dict[str, str]
 # The path to reports/ from a dated copy, and from the report of a period or a room event.
 TWO_UP = "../../"
 _HEAT = tuple(
-    f"{name}.html" for name in ("heat", "racks", "risk", "lost_hours", "throttling", "room")
+    f"{name}.html" for name in ("map", "heat", "racks", "risk", "lost_hours", "throttling", "room")
 )
 # The templates that make up each page of the nightly report. The first page is written last.
 _PAGES = {
     "heat.html": _HEAT,
     "energy.html": ("energy.html",),
-    "placement.html": ("placement.html",),
+    "placement.html": ("recommendation.html", "placement.html"),
     "applications.html": ("applications.html",),
     "data.html": ("data.html",),
-    "index.html": ("attention.html", "map.html"),
+    "methods.html": ("methods.html",),
+    "index.html": ("attention.html",),
 }
 
 
@@ -87,13 +88,19 @@ class Report:
             )
         return files
 
-    def period_files(self) -> Files:
-        """Return the files of a month's or an incident's report, which is one page."""
-        values = self._values
-        opening = [f"{name}.html" for name in ("incident", "accounts") if values[name]]
-        sections = [*opening, "map.html", *_HEAT, "energy.html", "data.html"]
-        page = _single_page(values, sections, vega=self.vega)
-        return self._shared_files | {"index.html": page}
+    def period_files(self, root: str = TWO_UP) -> Files:
+        """Return the files of a month's or an incident's report. `root` leads to reports/."""
+        values, period, rest = self._values, self.view.period, [*_HEAT, "energy.html", "data.html"]
+        assert period
+        page = partial(_single_page, values, root=root, vega=self.vega)
+        if period.incident:
+            heading = f"Incident {period.name.replace('_', ' to ')}"
+            return self._shared_files | {"index.html": page(["incident.html", *rest], heading)}
+        heading = f"{period.start.astimezone(values['zone']):%B %Y}"
+        return self._shared_files | {
+            "details.html": page(["accounts.html", *rest], f"{heading} in detail"),
+            "index.html": page(["month.html"], heading),
+        }
 
     def gauges(self) -> str:
         """Return the text of coldaisle.prom."""
@@ -142,8 +149,7 @@ class Report:
             "facility": span and energy.facility(view, *span),
             "waste": None if incident_section or not used else savings.waste(view, used),
             "savings": None if period else savings.savings(view),
-            "accounts": monthly and monthly.accounts.to_dicts(),
-            "headlines": monthly and monthly.headlines.to_dicts(),
+            "month": period and monthly and month.month_section(monthly, period),
             "energy_figures": figures.energy_figures(view),
             "users": used and energy.largest(view, used),
             "placement": None if period else workload.placement(view),
@@ -213,9 +219,11 @@ def _listed_files(values: Section) -> Files:
     return {listing.file: as_csv(listing.rows) for listing in listings_in(values)}
 
 
-def _single_page(values: Section, sections: list[str], heading: str = "", vega: str = "") -> str:
-    """Return a page that lies two folders below reports/. Without `vega`, it uses the one there."""
-    links = {"root": TWO_UP, "home": TWO_UP, "current": "", "previous": None}
+def _single_page(
+    values: Section, sections: list[str], heading: str, root: str = TWO_UP, vega: str = ""
+) -> str:
+    """Return a page outside the nightly report. Without `vega`, it uses the script at `root`."""
+    links = {"root": root, "home": root, "current": "", "previous": None}
     return template("page.html").render(
         values | links, sections=sections, heading=heading, vega=vega
     )

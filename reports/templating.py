@@ -21,7 +21,13 @@ NIGHTLY_PAGES = {
     "energy.html": "Energy and savings",
     "placement.html": "Placement",
     "data.html": "Data and models",
+    "methods.html": "Methods",
 }
+
+
+def verbatim(name: str) -> str:
+    """Return the text of a file in the templates' folder, as it is."""
+    return (Path(__file__).parent / "templates" / name).read_text("utf-8")
 
 
 def template(name: str) -> jinja2.Template:
@@ -48,6 +54,7 @@ def _environment(*, markdown: bool) -> jinja2.Environment:
         "counted": wording.count,
         "shift_sentence": wording.shift_sentence,
         "component_name": lambda name: listed_words([name]),
+        "intensity": lambda name: name.replace("cpu_memory", "cpu and memory"),
         "signal_name": wording.signal_name,
     }
     environment.globals |= {

@@ -1,12 +1,24 @@
--- Energy charged to each user's jobs. `coverage` is the share of their core-hours with known power.
+-- Energy charged to each user's jobs. `coverage` is the share of their node time with known energy.
+WITH sums AS (
+    SELECT
+        user_name,
+        count(*) AS jobs,
+        sum(elapsed_s * cpus) / 3600 AS core_hours,
+        sum(coalesce(energy_j, metered_j)) / 3.6e6 AS energy_kwh,
+        sum(metered_j) / 3.6e6 AS metered_kwh,
+        sum(elapsed_s * gpus) / 3600 AS gpu_hours
+    FROM jobs_with_energy
+    GROUP BY user_name
+)
+-- The profiles count running jobs too. Only the jobs without a name have no profile.
 SELECT
     user_name,
-    count(*) AS jobs,
-    round(sum(elapsed_s * cpus) / 3600) AS core_hours,
-    sum(coalesce(energy_j, metered_j)) / 3.6e6 AS energy_kwh,
-    round(weighted_avg(coverage, elapsed_s * cpus), 3) AS coverage,
-    sum(metered_j) / 3.6e6 AS metered_kwh,
-    round(sum(elapsed_s * gpus) / 3600) AS gpu_hours
-FROM jobs_with_energy
-GROUP BY user_name
-ORDER BY energy_kwh DESC, user_name
+    sums.jobs,
+    round(coalesce(profiles.core_hours, sums.core_hours)) AS core_hours,
+    sums.energy_kwh,
+    round(profiles.coverage, 3) AS coverage,
+    sums.metered_kwh,
+    round(coalesce(profiles.gpu_hours, sums.gpu_hours)) AS gpu_hours
+FROM sums
+LEFT JOIN user_profiles AS profiles USING (user_name)
+ORDER BY sums.energy_kwh DESC, user_name

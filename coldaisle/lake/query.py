@@ -24,6 +24,11 @@ from .traces import read_traces
 if TYPE_CHECKING:
     import duckdb
 
+# The tables and queries that answer most questions.
+FIRST_TABLES = (
+    *("attention", "node_status", "hotspots", "node_days", "telemetry"),
+    *("jobs_with_energy", "energy_by_user", "energy_ledger", "placement", "findings"),
+)
 # SQL with one of these words may list or use views that it does not name, so it gets all of them.
 _CATALOGUE = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+|query\w*)\b")
 
@@ -50,9 +55,33 @@ def named_queries() -> dict[str, NamedQuery]:
     return queries
 
 
+def catalogue() -> pl.DataFrame:
+    """List the tables and named queries with what they hold. The ten to start with come first."""
+    rows = [(name, "query", named.meaning) for name, named in named_queries().items()]
+    rows += [(table.name, "table", table.meaning) for table in (*TABLES.values(), TRACES)]
+    order = {name: place for place, name in enumerate(FIRST_TABLES)}
+    rows.sort(key=lambda row: order.get(row[0], len(order)))
+    return pl.DataFrame(rows, ["name", "kind", "meaning"], orient="row")
+
+
+def _comments(names: Iterable[str]) -> list[str]:
+    """Return the statements that give views and their columns their descriptions."""
+    statements = []
+    for name in sorted(names):
+        table = TABLES.get(name)
+        meaning = table.meaning if table else named_queries()[name].meaning
+        statements.append(f"COMMENT ON VIEW {name} IS {_quoted(meaning)}")
+        statements += [
+            f'COMMENT ON COLUMN {name}."{column.name}" IS {_quoted(column.meaning)}'
+            for column in (table.columns if table else ())
+        ]
+    return statements
+
+
 def write_views(lake: Lake) -> None:
     """Write lake/views.sql, which defines every view for `duckdb -init lake/views.sql`."""
-    views = _views(lake, {*TABLES, *named_queries()})
+    views = _views(lake, names := {*TABLES, *named_queries()})
+    views += _comments(name for name in names if name not in TABLES or lake.files(TABLES[name]))
     write_text(
         lake.root / "views.sql", "SET TimeZone = 'UTC';\n" + "".join(f"{v};\n" for v in views)
     )
@@ -102,6 +131,8 @@ def _execute_query(lakes: Lake | Mapping[str, Lake], text: str, wanted: set[str]
                 _create_views(db, lakes, wanted)
             else:
                 _create_joint_views(db, lakes, wanted)
+            if _CATALOGUE.search(text.lower()):
+                db.execute(";".join(_comments(wanted - {TRACES.name})))
             return _as_frame(db.sql(text))
         except duckdb.Error as error:
             mistakes = duckdb.ParserException | duckdb.CatalogException | duckdb.BinderException
@@ -115,7 +146,7 @@ def _create_views(db: "duckdb.DuckDBPyConnection", lake: Lake, wanted: set[str])
     """Create one lake's `wanted` tables and named queries in the connection's current schema."""
     for name in wanted & TABLES.keys():
         if not lake.files(TABLES[name]):
-            db.from_arrow(TABLES[name].empty().to_arrow()).create(name)
+            db.from_arrow(TABLES[name].empty().to_arrow()).create_view(name)
     if TRACES.name in wanted:
         db.from_arrow(read_traces(lake.root.with_name(TRACES.name)).to_arrow()).create(TRACES.name)
     for view in _views(lake, wanted):

@@ -40,6 +40,13 @@ class Site:
 
         return run_query(self._lake, text)
 
+    def _repr_html_(self) -> str:
+        """List the tables and named queries, for a notebook."""
+        from .query import catalogue
+
+        with pl.Config(tbl_rows=-1, fmt_str_lengths=1000, tbl_hide_dataframe_shape=True):
+            return catalogue()._repr_html_()
+
 
 def open_site(path: str | os.PathLike[str] = ".") -> Site:
     """Open the site in the folder `path`. Raise `ColdaisleError` if it is not a valid site."""

@@ -304,14 +304,19 @@ def _explain_pick(
     fleet, setting, cpu_c, limit = model.fleet, pick.option.setting, pick.closest_c, pick.limit_c
     if ranked and pick.option is not ranked[0]:
         best_type = ranked[0].setting.node_type
-        yield f"Node type {best_type} would be best by EDP, but too few of its nodes are free."
+        why = (
+            "is where it usually runs"
+            if ranked[0].setting.basis == "default"
+            else "would be best by EDP"
+        )
+        yield f"Node type {best_type} {why}, but too few of its nodes are free."
     if setting.edp_js and not setting.time_s:
         yield (
             "The application's sweeps rank the node types, but have no setting on this type for"
             " this number of CPUs."
         )
     elif setting.basis == "default":
-        yield "No change of node type or setting has been shown to lower this job's EDP."
+        yield "No change of node type, threads or CPU clock has been shown to lower this job's EDP."
     else:
         scope = "" if pick.option is ranked[0] else " on the node types that are free"
         yield f"This setting has the lowest {setting.basis} EDP{scope}: {setting.edp_js:.3g} J·s."
@@ -327,6 +332,11 @@ def _explain_pick(
         yield (
             f"The CPU should reach {cpu_c:.0f} °C, which is {limit - cpu_c:.0f} °C below"
             f" the limit. {among}, this choice best keeps cool nodes and whole nodes free."
+        )
+    if request.gpus and pick.option.width > 1 and fleet.speeds_differ:
+        yield (
+            "Nodes of like speed are preferred. The job will run at the pace of its slowest, which"
+            f" is {fleet.speed[pick.hosts].min():.0%} of their peers'."
         )
     if fleet.unfit[pick.hosts].any():
         yield "A chosen node is down, faulty, slow or throttling, as too few others are free."

@@ -29,7 +29,7 @@ MOST_RUNGS = TOP_GRADE + 2
 # A grade is safe for a load if its median node keeps this many °C of headroom. The margin covers
 # the errors of both the heat model and the expected load.
 _SAFE_HEADROOM_C = 6
-# A type's nodes are graded by speed if the fastest tenth is this far ahead of the slowest.
+# A type's nodes are graded by speed if the fastest are this far ahead of the slowest twentieth.
 _SPEED_SPREAD = 0.02
 # An expected load is rounded to the nearest of these.
 LOADS = np.linspace(0, 1, 21).round(2)
@@ -129,8 +129,11 @@ def _by_speed(fleet: Fleet, grades: np.ndarray) -> np.ndarray:
     grades, count = grades.copy(), TOP_GRADE - lowest + 1
     for of_type in fleet.type_masks.values():
         speeds = fleet.speed[is_safe := of_type & (grades >= lowest)]
-        if len(speeds) >= 2 * count and np.ptp(np.quantile(speeds, [0.1, 0.9])) >= _SPEED_SPREAD:
-            edges = np.quantile(speeds, np.arange(1, count) / count)
+        if len(speeds) < 2 * count:
+            continue
+        slow, fast = np.quantile(speeds, [0.05, 0.95])
+        if fast - slow >= _SPEED_SPREAD:
+            edges = np.linspace(slow, fast, count + 1)[1:-1]
             grades[is_safe] = TOP_GRADE - np.digitize(speeds, edges)
     return grades
 

@@ -133,11 +133,16 @@ class Alerts:
         now = {
             name: board.current(f"{part}_c", clock) for part, name in SENSORS_WITH_LIMITS.items()
         }
+        beyond = (
+            now[name] - board[f"{part}_limit_c"] for part, name in SENSORS_WITH_LIMITS.items()
+        )
+        over_c = np.fmax.reduce([np.zeros(len(board.names)), *beyond])
         for kind in board.signs:
             for host in self._alerted[kind].nonzero()[0]:
                 known = [f"{name} {c[host]:.0f} °C" for name, c in now.items() if c[host] > -np.inf]
                 present = f"Now: {', '.join(known)}." if known else ""
-                self.record.alerts[f"{kind} {board.names[host]}"].present = present
+                alert = self.record.alerts[f"{kind} {board.names[host]}"]
+                alert.present, alert.over_c = present, float(over_c[host])
 
     def end_unknown(self) -> None:
         """End the alerts about nodes and rooms that the site no longer has."""

@@ -21,7 +21,7 @@ class Alert(BaseModel):
     """An alert in force. `kind` is one of those in the table `attention`.
 
     `summary` says what was seen when the last of its `signs` appeared, and `present` what the node
-    reads now.
+    reads now. `over_c` is how far that is above a limit.
     """
 
     kind: str
@@ -29,6 +29,7 @@ class Alert(BaseModel):
     since: datetime
     summary: str
     present: str = ""
+    over_c: float = 0
     signs: list[str] = []
 
 

@@ -11,6 +11,7 @@ import typer
 
 from coldaisle.core.atomic import file_lock
 from coldaisle.core.errors import ColdaisleError, UsageError
+from coldaisle.core.local_times import stamp
 from coldaisle.core.tables import SWEEPS, WHATIF
 from coldaisle.lake.site import SETTINGS_FILE, SitePaths
 from coldaisle.placement.place import load_placement_model
@@ -114,8 +115,8 @@ def _expected_gain(folder: SitePaths, scheduler: Scheduler) -> str:
         scope = "with your [steering] settings"
     else:
         scope = "as if all partitions were steered, although `steering.partitions` has none yet"
-    start, end, summary = rows["start_time", "end_time", "summary"].row(0)
-    return f"The jobs from {start:%F %R} to {end:%F %R} UTC were replayed {scope}. {summary}"
+    start, end = (stamp(t, folder.settings.timezone) for t in rows["start_time", "end_time"].row(0))
+    return f"The jobs from {start} to {end} were replayed {scope}. {rows['summary'][0]}"
 
 
 def _install_target(folder: SitePaths, scheduler: Scheduler) -> Target:

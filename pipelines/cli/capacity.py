@@ -78,13 +78,18 @@ def cap_gpus(site: SitePaths, cap_w: float, style: Format) -> None:
     )
     if not row["gpu_hours_above"]:
         return
+    low, high = row["kwh_saved_low"], row["kwh_saved_high"]
+    energy = f"There is no clear effect on energy, from {high:,.0f} kWh less to {-low:,.0f} more."
+    if low * high > 0:
+        least, most = sorted(map(abs, (low, high)))
+        energy = (
+            f"It would {'save' if low > 0 else 'cost another'} {abs(row['kwh_saved']):,.0f} kWh"
+            f" ({least:,.0f} to {most:,.0f})."
+        )
     print(
         f"With that cap, their work would take {row['slowdown']:.0%} longer"
-        f" ({row['slowdown_low']:.0%} to {row['slowdown_high']:.0%}), and"
-        f" {'save' if row['kwh_saved'] >= 0 else 'cost another'} {abs(row['kwh_saved']):,.0f} kWh"
-        f" (the saving is from {row['kwh_saved_low']:z,.0f} to {row['kwh_saved_high']:z,.0f}). That"
-        " counts the rest of each node, which runs for longer.\nThis is modelled, and the ranges"
-        " are 90% intervals."
+        f" ({row['slowdown_low']:.0%} to {row['slowdown_high']:.0%}). {energy} That counts the rest"
+        " of each node, which runs for longer.\nThis is modelled, and the ranges are 90% intervals."
     )
     percent = (pl.col("^slowdown.*$") * 100).round(1).name.suffix("_pct")
     tables = {

@@ -10,11 +10,10 @@ import typer
 
 from coldaisle.core.errors import ReadError, UsageError
 from coldaisle.core.settings import Parsing
-from coldaisle.core.tables import FINDINGS, JOBS, TABLES, TELEMETRY
-from coldaisle.core.tables.traces import TRACES
+from coldaisle.core.tables import FINDINGS, JOBS, TELEMETRY
 from coldaisle.ingest.discovery import source_files
 from coldaisle.lake.clusters import open_clusters
-from coldaisle.lake.query import named_queries, run_query
+from coldaisle.lake.query import FIRST_TABLES, catalogue, run_query
 from coldaisle.lake.site import SETTINGS_FILE, TRACES_FOLDER, SitePaths
 from coldaisle.lake.store import Lake
 
@@ -59,9 +58,13 @@ def query(
         lake = Lake(site.resolve() / "lake") if traces_only else SitePaths.open(site).lake
         show(run_query(lake, sql), style)
         return
-    names = [(name, "query", named.meaning) for name, named in named_queries().items()]
-    names += [(table.name, "table", table.meaning) for table in (*TABLES.values(), TRACES)]
-    show(pl.DataFrame(names, ["name", "kind", "meaning"], orient="row"), style)
+    rows, first = catalogue(), len(FIRST_TABLES)
+    if style is not Format.TABLE:
+        show(rows, style)
+        return
+    for heading, part in (("Start with these:", rows[:first]), ("\nThe others:", rows[first:])):
+        print(heading)
+        show(part, max_rows=len(part))
 
 
 def status(

@@ -60,10 +60,13 @@ def report(
         typer.Option(
             metavar="DIR",
             file_okay=False,
-            help="The folder for the overview of several sites. Default: reports/clusters in the"
-            " first site.",
+            help="The folder to write to. It may hold other files, which are never overwritten.",
         ),
     ] = None,
+    user: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="With --out, write one user's page, to send to them."),
+    ] = "",
 ) -> None:
     """Write an HTML report and print its path.
 
@@ -76,9 +79,17 @@ def report(
     for site in clusters.values():
         _require_all_tables(site)
     folder, *others = clusters.values()
-    if others or out:
+    out = out and out.resolve()
+    if user:
+        from coldaisle.reports.user_page import publish_user
+
+        if others or month or first or last or not out:
+            raise UsageError("--user covers all of one site's history. Give it only --out DIR.")
+        print(folder.lake.read_consistently(TABLES_SHOWN, partial(publish_user, folder, user, out)))
+        return
+    if others or (out and not (month or first or last)):
         if first or last:
-            raise UsageError("An incident belongs to one site. Give one --site, and no --out.")
+            raise UsageError("An incident belongs to one site. Give one --site.")
         overview = (out or folder.report.with_name("clusters")).resolve()
         print(_write_overview(clusters, month and _day_of(month), overview))
         return
@@ -101,7 +112,7 @@ def report(
                 else "Start with `coldaisle run`."
             )
             raise UsageError(f"There are no readings or jobs in {period.name}. {hint}")
-        print(publish_period(folder, period))
+        print(publish_period(folder, period, out))
 
 
 def _require_all_tables(site: SitePaths) -> None:

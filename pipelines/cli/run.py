@@ -23,13 +23,11 @@ from coldaisle.lake.site import SitePaths
 from ..hook import notify_failure, notify_news
 from ..last_run import last_run_findings, record_run
 from ..sudden_death import reporting_sudden_death
-from ..summary import summarise_run
+from ..summary import finding_lines, summarise_run
 from ..unchanged import is_unchanged
 from .options import SiteOption
 from .output import print_message, progress
 
-# Findings that `run` prints. `coldaisle status` lists all of them.
-_FINDINGS_SHOWN = 10
 _DAY = ["%Y-%m-%d"]
 
 
@@ -79,12 +77,8 @@ def run(
     findings = findings.sort(
         "severity", pl.col("kind") == "impossible_reading", maintain_order=True
     )
-    for finding in findings.head(_FINDINGS_SHOWN).iter_rows(named=True):
-        print_message("{severity}: {subject}: {message}".format_map(finding))
-    if len(findings) > _FINDINGS_SHOWN:
-        print_message(
-            f"... and {len(findings) - _FINDINGS_SHOWN:,} more; `coldaisle status` lists them."
-        )
+    for line in finding_lines(findings):
+        print_message(line)
     print(summarise_run(paths, files_read))
     if "error" in findings["severity"]:
         raise typer.Exit(1)

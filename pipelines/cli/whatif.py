@@ -10,6 +10,7 @@ import typer
 
 from coldaisle.core.errors import UsageError
 from coldaisle.core.hostlist import expand_hostlist
+from coldaisle.core.local_times import stamp
 from coldaisle.core.tables import HOTSPOTS, SAVINGS
 from coldaisle.lake.site import SitePaths
 
@@ -195,7 +196,7 @@ def whatif(
         results = compare_policies(
             case, names, settings.whatif, changes, seed, lambda name: update(name, 0, 0)
         )
-    _print_replay(results, shown, style)
+    _print_replay(results, shown, style, settings.timezone)
     if style is Format.TABLE and (raise_inlet or fix):
         _print_sentences(savings)
 
@@ -224,8 +225,10 @@ def _print_sentences(savings: pl.DataFrame) -> None:
         print_message(f"\n{summary}\nRisk: {risk}")
 
 
-def _print_replay(results: "ReplayTables", shown: ShownTable, style: Format) -> None:
+def _print_replay(results: "ReplayTables", shown: ShownTable, style: Format, zone: str) -> None:
     """Print one table of a replay. A table for people is followed by the verdicts."""
+    from coldaisle.placement.replay.verdict import POLICY_WORDS
+
     table = {
         ShownTable.RESULTS: results.whatif,
         ShownTable.INTERVALS: results.whatif_intervals,
@@ -235,16 +238,18 @@ def _print_replay(results: "ReplayTables", shown: ShownTable, style: Format) -> 
         show(table, style)
         return
     table = table.drop("start_time", "end_time", "summary", "jobs", strict=False)
+    table = table.with_columns(pl.col("^(policy|baseline)$").replace(POLICY_WORDS))
     show(table.drop(column.name for column in table if not column.count()), max_rows=len(table))
     start, end, jobs = results.whatif["start_time", "end_time", "jobs"].row(0)
     print_message(
         f"\nThese results are modelled, and their ranges are 90% intervals. The replay covers"
-        f" {jobs:,} jobs from {start:%F %R} to {end:%F %R} UTC."
+        f" {jobs:,} jobs from {stamp(start, zone)} to {stamp(end, zone)}."
     )
     for sentence in results.whatif["summary"].drop_nulls():
         print_message(sentence)
     for metric, replayed, measured in results.whatif_check.iter_rows():
+        unit = "kWh" if metric == "energy_kwh" else "hot node-hours"
         print_message(
-            f"Check of {metric}, over the steps with readings: the replay of the recorded placement"
-            f" gives {replayed:,.1f}, and the measured value is {measured:,.1f}."
+            "As a check over the steps with readings, the replay of the recorded placement gives"
+            f" {replayed:,.1f} {unit}, and {measured:,.1f} were measured."
         )

@@ -39,6 +39,7 @@ from coldaisle.core.tables.job_times import HELD_UNTIL
 from coldaisle.lake.code_version import code_version
 from coldaisle.lake.fingerprint import fingerprint, fingerprint_many_rows
 
+from ..gpu_statuses import IS_GPU
 from ..view import View
 from . import Story, gpus, jobs, nodes, racks
 from .layout import Kind
@@ -112,7 +113,7 @@ def _write_nodes(files: "_DataFiles", history: pl.DataFrame, parts: int) -> None
 
 def _write_gpus(files: "_DataFiles") -> None:
     view = files.view
-    count = len(view.lake.read(COMPONENTS).filter(gpus.IS_GPU))
+    count = len(view.lake.read(COMPONENTS).filter(IS_GPU))
     if not count:
         files.write_story("names/gpu", "name", 1, {})
         return
@@ -252,7 +253,8 @@ class _DataFiles:
         stamp = fingerprint(code_version(__name__), self.view.settings.timezone, inputs)
         if self.before.get(folder) != [stamp, _sizes(paths)]:
             tables = {
-                name: _split(self._for_json(rows), key, parts) for name, rows in make().items()
+                name: _split(for_pages(self.view, rows), key, parts)
+                for name, rows in make().items()
             }
             by_part = [{name: split[n] for name, split in tables.items()} for n in range(parts)]
             with ThreadPoolExecutor(_THREADS) as threads:
@@ -261,11 +263,12 @@ class _DataFiles:
         self.paths.update(paths)
         self.now[folder] = [stamp, _sizes(paths)]
 
-    def _for_json(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Round the numbers, and give times as milliseconds on the site's own clock."""
-        return self.view.in_local_time(rows).with_columns(
-            cs.float().round_sig_figs(SIGNIFICANT_DIGITS), cs.datetime().dt.epoch("ms")
-        )
+
+def for_pages(view: View, rows: pl.DataFrame) -> pl.DataFrame:
+    """Round the numbers, and give times as milliseconds on the site's own clock."""
+    return view.in_local_time(rows).with_columns(
+        cs.float().round_sig_figs(SIGNIFICANT_DIGITS), cs.datetime().dt.epoch("ms")
+    )
 
 
 def _sizes(paths: Iterable[Path]) -> list[int]:
@@ -282,13 +285,18 @@ def _split(rows: pl.DataFrame, key: str, parts: int) -> list[pl.DataFrame]:
     return [groups.get((part,), rows.clear()) for part in range(parts)]
 
 
-def _script(tables: Story) -> str:
-    """Return the text of a data file. Tables are stored by column, without empty columns."""
+def as_json(tables: Story) -> str:
+    """Return tables as JSON. They are stored by column, without empty columns."""
     by_column = {
         name: pl.DataFrame([column.implode() for column in rows if column.count()])
         for name, rows in tables.items()
         if len(rows)
     }
     members = (f'"{name}":{row.write_ndjson()}' for name, row in by_column.items())
-    packed = zlib.compress(("{" + ",".join(members) + "}").encode(), 3)
+    return "{" + ",".join(members) + "}"
+
+
+def _script(tables: Story) -> str:
+    """Return the text of a data file."""
+    packed = zlib.compress(as_json(tables).encode(), 3)
     return f'document.currentScript.packed = "{base64.b64encode(packed).decode()}";\n'

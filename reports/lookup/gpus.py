@@ -9,6 +9,7 @@ from coldaisle.analysis.health.checks import CHECKS
 from coldaisle.analysis.health.episodes import of_check
 from coldaisle.analysis.health.wording import sentence_of
 from coldaisle.analysis.health.xids import HARDWARE_XIDS
+from coldaisle.core.local_times import with_local_times
 from coldaisle.core.tables import (
     COMPONENTS,
     HEALTH_DAYS,
@@ -20,14 +21,10 @@ from coldaisle.core.tables import (
 from coldaisle.core.tables.aggregates import sum_or_null, weighted_mean
 from coldaisle.core.tables.locations import LOCATION_COLUMNS
 
+from ..gpu_statuses import GPU_NAME, IS_GPU
 from ..view import View
 from . import Story
 
-# A GPU's name, such as `g06:3`. One that is logged without a number has the number 0.
-GPU_NAME = pl.format(
-    "{}:{}", "node", pl.col("component").str.strip_prefix("gpu").replace("", "0")
-).alias("gpu")
-IS_GPU = pl.col("component").str.starts_with("gpu")
 # A GPU's counts are from this many days, and its comparison from the last that many of them on
 # which it worked.
 _DAYS, _BUSY_DAYS = 28, 3
@@ -64,6 +61,7 @@ def gpu_story(view: View, wanted: pl.Expr) -> Story:
     facts = facts.join(statuses, "node", "left", maintain_order="left")
     for more in (_record(own), _counts(days), _comparison(days, own)):
         facts = facts.join(more, "gpu", "left", maintain_order="left")
+    facts = with_local_times(facts, view.settings.timezone, "record")
     return {
         "facts": facts.with_columns(no_trouble=pl.col("onset").is_null()),
         "troubles": own.select("gpu", "what", "start_time", "last_time", "hours", "ending"),

@@ -34,9 +34,10 @@ from coldaisle.core.tables.aggregates import sum_or_null
 from coldaisle.core.tables.attention import BLAMES_NO_NODE
 from coldaisle.core.tables.locations import LOCATION_COLUMNS
 
+from ..gpu_statuses import IS_GPU, gpu_statuses
 from ..view import View
 from . import Story
-from .gpus import IS_GPU, named_cards, troubles_of
+from .gpus import named_cards, troubles_of
 from .layout import layout
 from .racks import rack_names
 
@@ -89,7 +90,9 @@ def node_story(view: View, jobs: pl.DataFrame, wanted: pl.Expr) -> Story:
             no_status=pl.col("status").is_null(),
             needs_action=pl.col("action").is_not_null(),
         ),
-        "gpus": _gpus(read(COMPONENTS), troubles),
+        "gpus": _gpus(read(COMPONENTS), troubles).join(
+            gpu_statuses(view)["gpu", "status"], "gpu", "left", maintain_order="left"
+        ),
         "troubles": troubles.select("node", "what", "start_time", "last_time", "ending"),
         "states": read(NODE_STATES),
         "lost": view.lake.read(LOST_HOURS)

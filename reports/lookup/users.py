@@ -5,9 +5,9 @@ from datetime import timedelta
 import polars as pl
 
 from coldaisle.analysis.attention.wording import WASTE_TITLES
-from coldaisle.analysis.lookback import recent_job_days
+from coldaisle.analysis.workload.accounts import newest_job_time
 from coldaisle.analysis.workload.totals import up_to
-from coldaisle.core.tables import JOBS, TIME, USER_PROFILES, WASTE_NOTES
+from coldaisle.core.tables import USER_PROFILES, WASTE_NOTES
 from coldaisle.core.tables.aggregates import sum_or_null
 
 from ..view import View
@@ -24,26 +24,23 @@ def user_story(view: View, days: pl.DataFrame, waste: pl.DataFrame, listed: pl.D
 
     The table of jobs has only the `listed` ones, which come from `jobs.priced_jobs`.
     """
-    user, lake = "user_name", view.lake
-    recent = lake.scan(JOBS, recent_job_days(lake))
-    newest = recent.select(pl.coalesce("end_time", "start_time").max()).collect().item()
+    user = "user_name"
     by_day = (pl.max("last_start") - pl.min("first_start")).over(user) <= _LONGEST_BY_DAY
-    jobs = up_to(days.drop_nulls(user), pl.lit(newest, TIME)).with_columns(
+    jobs = up_to(days.drop_nulls(user), newest_job_time(view.lake)).with_columns(
         pl.col("intensity").fill_null("unknown"),
         period=pl.col("day").cast(pl.String).str.head(pl.when(by_day).then(10).otherwise(7)),
     )
     totals = jobs.group_by(user).agg(
-        *_SUMS,
+        sum_or_null(pl.col("cost", "co2_kg")),
         pl.min("first_start"),
         pl.max("last_start"),
-        coverage=(pl.sum("covered_node_s") / pl.sum("ended_node_s")).fill_nan(None),
         no_energy=pl.count("kwh") == 0,
     )
-    profiles = view.read(USER_PROFILES).select(user, "intensity", "confidence", "cpu_use")
+    profiles = view.read(USER_PROFILES).rename({"energy_kwh": "kwh"})
     started = jobs.filter("started")
     return {
-        "facts": totals.with_columns(pl.when(~pl.col("no_energy")).then("coverage"))
-        .join(profiles, user, "left")
+        "facts": totals.join(profiles, user, "left")
+        .with_columns(pl.when(~pl.col("no_energy")).then("coverage"))
         .join(view.read(WASTE_NOTES).select(user, note="text"), user, "left")
         .sort(user),
         "intensities": started.group_by(user, "period", "intensity")

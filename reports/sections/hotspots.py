@@ -26,6 +26,8 @@ from . import Section
 _MAX_ROWS = 1000
 # The most rows in the tables of repairs and of resolved hotspots.
 _MAX_PAST_ROWS = 200
+# The most hotspots in the grid of nodes by window.
+_GRID_NODES = 25
 
 
 def list_hotspots(view: View) -> pl.DataFrame:
@@ -81,7 +83,28 @@ def hotspot_section(view: View, hotspots: pl.DataFrame) -> Section:
             repairs.sort("time", "node", descending=[True, False]), "repairs.csv", _MAX_PAST_ROWS
         ),
         "bands": _band_chart(view),
+        "grid": _grid(view, hotspots["node"]),
     }
+
+
+def _grid(view: View, nodes: pl.Series) -> charts.Spec | None:
+    """Return the bands of the worst hotspots in each window, or None if there are none."""
+    shown = nodes.head(_GRID_NODES).to_list()
+    bands = view.lake.scan(THERMAL_BANDS, view.chart_days).filter(pl.col("node").is_in(shown))
+    rows = bands.select("node", "band", "excess_c", start="window_start").drop_nulls().collect()
+    if rows.is_empty():
+        return None
+    rows = rows.with_columns(end=pl.col("start") + _window(view, rows["start"]))
+    which = f"The {len(shown)} worst of {len(nodes):,}" if len(shown) < len(nodes) else "The"
+    spec = charts.linked(charts.band_grid(f"{which} hotspots, by window", shown), "node", "node")
+    return charts.chart_with_data(spec, rows=view.in_local_time(rows))
+
+
+def _window(view: View, starts: pl.Series) -> timedelta:
+    """Return how long a window is drawn, which is a whole day if there is one reading a day."""
+    gap = starts.unique().sort().diff().min()
+    window = timedelta(hours=view.settings.thermal.window_hours)
+    return min(gap if isinstance(gap, timedelta) else window, timedelta(days=1))
 
 
 def _band_chart(view: View) -> charts.Spec | None:
@@ -95,11 +118,9 @@ def _band_chart(view: View) -> charts.Spec | None:
     )
     if counts.is_empty():
         return None
-    gap = counts["start"].unique().sort().diff().min()
-    window = timedelta(hours=view.settings.thermal.window_hours)
     share = 100 * pl.col("nodes") / pl.col("nodes").sum()
     counts = counts.with_columns(
-        end=pl.col("start") + min(gap if isinstance(gap, timedelta) else window, timedelta(days=1)),
+        end=pl.col("start") + _window(view, counts["start"]),
         high=share.cum_sum().over("start"),
         low=(share.cum_sum() - share).over("start"),
     )

@@ -38,6 +38,9 @@ def incident(view: View, period: Period) -> Section:
     around = max(_LEAD_IN, (span.end - span.onset) / 4, timedelta(seconds=3 * view.step_s))
     charted = view.over(min(start, span.onset - around), max(end, span.end + around / 2))
     marks = {"onset": event.onset, "end": None if event.goes_on else event.end} if event else {}
+    rooms = room_events(view.over(start, end))
+    if len(rooms) == 1:
+        marks = {"start": rooms["start_time"][0], "end": rooms["end_time"][0]}
     places = view.nodes.select("node", "rack", "slot")
     return {
         "event": event,
@@ -57,7 +60,8 @@ def incident(view: View, period: Period) -> Section:
         "reached_limit": (nodes["over_h"] > 0).sum(),
         "jobs": Listing(view.with_pseudonyms(jobs), "incident-jobs.csv", _MAX_ROWS),
         "failed": jobs["failed"].sum(),
-        "room_events": room_events(view.over(start, end)).to_dicts(),
+        "throttled": (jobs["throttled_h"] > 0).sum(),
+        "room_events": rooms.to_dicts(),
         "notes": notes["text"].unique(maintain_order=True).to_list(),
         "charts": time_charts(charted, marks) + room_sensor_charts(charted, marks),
     }

@@ -12,11 +12,17 @@ from coldaisle.core.tables import HOTSPOT_EPISODES, NODE_DAYS
 from coldaisle.core.tables.aggregates import sum_or_null
 
 from ..view import Period, View
+from . import Section
 from .energy import facility, spent
 
 # A month with less energy than this is too small a base for a percentage change.
 _LEAST_KWH = 0.05
 _PARTS = {"metered": "All nodes", "jobs": "Jobs", "idle": "Idle", "unattributed": "Unattributed"}
+# A month is partial if it has readings in under this share of its hours.
+_WHOLE_SHARE = 0.98
+# The first page has this many accounts, partitions and users, and a line for the rest.
+_LARGEST = 8
+_AMOUNTS = ("kwh", "cost", "co2_kg")
 # The value of `by` in accounts.csv for each column of `jobs` that owns energy.
 _OWNERS = {"account": "account", "partition": "partition", "user": "user_name"}
 # The name of each headline figure in month.csv, with its title and its format on the page.
@@ -28,7 +34,8 @@ _HEADLINES = {
     "nodes_co2_kg": ("CO₂ from that energy, kg", ",.0f"),
     "utilisation": ("Utilisation: the share of cores that jobs held", ".0%"),
     "facility_kwh": ("Energy of the facility, kWh", ",.0f"),
-    "pue": ("PUE", ".2f"),
+    "it_kwh": ("Energy of all IT in the same hours, kWh", ",.0f"),
+    "pue": ("PUE: the facility's energy divided by the IT's", ".2f"),
     "days_with_job_ends": ("Days on which a recorded job ended", ",.0f"),
     "jobs": ("Jobs that ran", ",.0f"),
     "users": ("Users who ran jobs", ",.0f"),
@@ -79,6 +86,28 @@ def compare(view: View, month: Period, used: EnergyUse) -> Month:
     )
     last = ("cost", "co2_kg", "change", "wasted_kwh")
     return Month(headlines, accounts.select(pl.exclude(last), *last))
+
+
+def month_section(month: Month, period: Period) -> Section:
+    """Return what the pages show of a month."""
+    hours = (period.end - period.start).total_seconds() / 3600
+    read_h = month.headlines.filter(figure="hours_with_readings")["value"][0] or 0
+    lines = month.accounts.with_columns(is_rest=False)
+    is_shown = (pl.int_range(pl.len()).over("by") < _LARGEST) | (pl.col("by") == "site")
+    rest = lines.filter(~is_shown).group_by("by")
+    rest = rest.agg(
+        sum_or_null(pl.col(*_AMOUNTS, "kwh_before", "wasted_kwh")),
+        name=pl.format("{} more", pl.len()),
+        is_rest=True,
+    )
+    return {
+        "headlines": month.headlines.to_dicts(),
+        "accounts": lines.to_dicts(),
+        "largest": pl.concat([lines.filter(is_shown), rest], how="diagonal").to_dicts(),
+        "hours": hours,
+        "read_h": read_h,
+        "is_partial": read_h < _WHOLE_SHARE * hours,
+    }
 
 
 def _headlines(view: View, used: EnergyUse, start: datetime, end: datetime) -> dict[str, float]:
@@ -133,6 +162,14 @@ def _lines(used: EnergyUse) -> pl.DataFrame:
         )
         for part, name in _PARTS.items()
     ]
+    if used.jobs["kwh"].count():
+        # Jobs are also charged for gaps, and for energy that only the scheduler knows.
+        charged = used.jobs.select(sum_or_null(pl.col(_AMOUNTS)))
+        estimated = charged - site[1].select(pl.col(_AMOUNTS).fill_null(0))
+        site += [
+            rows.with_columns(by=pl.lit("site"), name=pl.lit(name))
+            for name, rows in (("Not metered", estimated), ("Charged to jobs", charged))
+        ]
     owners = (
         totals(used.jobs, owner)
         .join(

@@ -16,9 +16,11 @@ def risk(view: View) -> Section:
     """
     if view.period:
         indices = cooling_indices(view.read_period(ROOM_STEPS), view.settings.limits)
-        rooms, headroom = ROOM_RISK.conform(indices).sort("room"), pl.Series(dtype=pl.Float64)
+        rooms, nodes = ROOM_RISK.conform(indices).sort("room"), NODE_RISK.empty()
     else:
-        rooms, headroom = view.read(ROOM_RISK), view.read(NODE_RISK)["headroom_c"].drop_nulls()
+        rooms, nodes = view.read(ROOM_RISK), view.read(NODE_RISK).drop_nulls("headroom_c")
+    headroom = nodes["headroom_c"]
+    would_reach = nodes.filter(pl.col("headroom_c") <= 0, pl.col("cpu_over_h").fill_null(0) == 0)
     limits = _time_at_limits(view)
     return {
         "limits": limits,
@@ -27,7 +29,7 @@ def risk(view: View) -> Section:
         "rooms": rooms.to_dicts(),
         "ranges": ASHRAE_RANGES_C,
         "headroom": len(headroom)
-        and {"nodes": len(headroom), "median": headroom.median(), "none": (headroom <= 0).sum()},
+        and {"nodes": len(headroom), "median": headroom.median(), "more": len(would_reach)},
     }
 
 

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from datetime import date, datetime
-from math import ceil
 
 import polars as pl
 
-from coldaisle.analysis.attention.wording import natural_order
 from coldaisle.analysis.thermal.node_summary import node_thermal
 from coldaisle.analysis.thermal.rooms import RECOMMENDED_C
 from coldaisle.core.days import midnight
 from coldaisle.core.tables import (
+    ATTENTION,
     NODE_DAYS,
     NODE_THERMAL,
     NODES,
@@ -23,17 +22,11 @@ from .. import charts
 from ..links import EVENT_FOLDER
 from ..listing import Listing
 from ..view import View
-from . import Section
+from . import Section, maps
 from .series import chart_over_time
 
 # Whether a node of `node_thermal` could be compared with its peers.
 COMPARED = (pl.col("evidence_h") > 0) | pl.coalesce("inlet_excess_c", "gpu_heat_c").is_not_null()
-# The title of each map, by its column in `node_thermal`.
-_MAP_TITLES = {
-    "load_heat_c": "CPU temperature above peers at equal load",
-    "exhaust_heat_c": "Exhaust temperature above peers at equal load",
-    "inlet_excess_c": "Inlet temperature above peers",
-}
 # The legend's name and the colour of each temperature in `room_readings`.
 _ROOM_SENSORS = {
     "supply_c": ("supply air", charts.SKY),
@@ -45,10 +38,6 @@ _ROOM_SENSORS = {
     "water_return_c": ("return water", charts.INDIGO),
     "outdoor_c": ("outdoors", charts.INK),
 }
-# With more racks than this, a map is split into several charts.
-_MAX_RACKS_PER_MAP = 60
-# With more racks than this, each map takes the full width of the page.
-_MAX_RACKS_SIDE_BY_SIDE = 24
 # This many of a rack's highest occupied slots count as its top. map.html states the number too.
 _TOP_SLOTS = 3
 # The most racks in the table of cold spots.
@@ -75,21 +64,22 @@ def room(view: View, hotspots: pl.DataFrame) -> Section:
         .agg((pl.col("inlet_c").dot("hours") / pl.sum("hours")).round(6))
     )
     nodes = view.nodes.join(thermal, "node", "left").join(inlets, "node", "left").sort("node")
-    placed = nodes.drop_nulls("rack").with_columns(
-        hot=pl.col("node").is_in(hotspots["node"].implode()),
-        row=pl.col("slot").fill_null(pl.int_range(1, pl.len() + 1).over("rack")),
-    )
+    nodes = nodes.join(view.read(THERMAL_ZONES), "node", "left", maintain_order="left")
+    placed, margin_c = maps.placed(nodes), view.settings.thermal.margin_c
+    tickets = view.read(ATTENTION).sort("rank")
     positions = thermal.drop_nulls("position").select("peers", "position", "position_c").unique()
     events, first_charted = room_events(view), midnight(min(view.chart_days, default=date.max))
     return {
         "judged": len(thermal.filter(COMPARED)),
-        "maps": _rack_maps(placed, view.settings.thermal.margin_c),
-        "wide": placed["rack"].n_unique() > _MAX_RACKS_SIDE_BY_SIDE,
-        "heights": _inlet_by_height(placed),
-        "positions": positions.filter(pl.col("position_c") >= view.settings.thermal.margin_c / 2)
+        "ticket_maps": [] if view.period else maps.ticket_maps(placed, tickets, margin_c),
+        "zone_maps": maps.zone_maps(placed, margin_c),
+        "maps": maps.excess_maps(placed, hotspots["node"], margin_c),
+        "has_racks": nodes["rack"].count() > 0,
+        "heights": _inlet_by_height(nodes.drop_nulls("rack")),
+        "positions": positions.filter(pl.col("position_c") >= margin_c / 2)
         .sort("peers", "position")
         .to_dicts(),
-        "cold": _cold_spots(nodes, view.settings.thermal.margin_c),
+        "cold": _cold_spots(nodes, margin_c),
         "events": Listing(events, "room-events.csv", _MAX_EVENTS),
         "recent_events": events.filter(pl.col("end_time") > first_charted).to_dicts(),
     }
@@ -125,31 +115,6 @@ def room_sensor_charts(
         ),
     )
     return [spec for spec in specs if spec]
-
-
-def _rack_maps(placed: pl.DataFrame, margin_c: float) -> list[charts.Spec]:
-    """Return a rack map for each kind of excess that has data.
-
-    Exhaust temperature is mapped only if CPU temperature is not.
-    """
-    fields = [name for name in _MAP_TITLES if placed[name].count()]
-    if "load_heat_c" in fields and "exhaust_heat_c" in fields:
-        fields.remove("exhaust_heat_c")
-    racks = sorted(placed["rack"].unique(), key=natural_order)
-    width = ceil(len(racks) / ceil(len(racks) / _MAX_RACKS_PER_MAP)) if racks else 1
-    specs = []
-    for field in fields:
-        limit = placed.select(
-            pl.col(field).abs().quantile(0.99).clip(margin_c, 2.5 * margin_c)
-        ).item()
-        for at in range(0, len(racks), width):
-            shown = racks[at : at + width]
-            rows = placed.filter(pl.col("rack").is_in(shown)).select(
-                "node", "rack", "hot", slot="row", value=pl.col(field).round(1)
-            )
-            spec = charts.rack_map(_MAP_TITLES[field], shown, rows["slot"].n_unique(), round(limit))
-            specs.append(charts.chart_with_data(charts.linked(spec, "node", "node"), rows=rows))
-    return specs
 
 
 def _inlet_by_height(placed: pl.DataFrame) -> Section | None:
@@ -235,5 +200,5 @@ def room_events(view: View) -> pl.DataFrame:
         pl.col("peak_c").round(1),
         pl.col("usual_c").round(1),
     )
-    described = rows.with_columns(description=description, report=EVENT_FOLDER)
+    described = rows.with_columns(length=length, description=description, report=EVENT_FOLDER)
     return described.sort("start_time", "room", "kind", descending=True)

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from coldaisle.core.tables import WHATIF, WHATIF_CHECK, WHATIF_INTERVALS
+from coldaisle.core.settings import STEERING_LIMITS
+from coldaisle.core.tables import SLURM_NODES, STEERING, WHATIF, WHATIF_CHECK, WHATIF_INTERVALS
 from coldaisle.placement.replay.verdict import MIN_HOURS_FOR_PERCENT
 
 from .. import charts
@@ -13,16 +14,16 @@ _METRIC_TITLES = {"hot_node_hours": "Hot node-hours", "energy_kwh": "Energy", "e
 
 
 def whatif(view: View) -> Section | None:
-    """Return the verdict on `installed`, a chart of each policy's changes, and the replay's check.
+    """Return the verdict on steering, what limits it, the next step, a chart and the check.
 
     The result is None if nothing was replayed.
     """
-    rows = view.read(WHATIF)
-    if "installed" not in rows["policy"]:
+    rows = view.read(WHATIF).rows_by_key("policy", named=True, unique=True)
+    if "installed" not in rows:
         return None
     changes = view.read(WHATIF_INTERVALS).filter(
         pl.col("metric").is_in(list(_METRIC_TITLES)),
-        pl.col("policy").is_in(["installed", "coldaisle"]),
+        policy="installed",
         baseline="first_fit",
     )
     baseline_value = pl.col("value") - pl.col("change")
@@ -31,19 +32,32 @@ def whatif(view: View) -> Section | None:
             (pl.col("metric") != "hot_node_hours") | (baseline_value >= MIN_HOURS_FOR_PERCENT)
         )
         .drop_nulls("change_low_pct")
-        .sort(pl.col("metric").cast(pl.Enum(list(_METRIC_TITLES))), "policy")
+        .sort(pl.col("metric").cast(pl.Enum(list(_METRIC_TITLES))))
         .select(
-            name=pl.format("{}: {}", pl.col("metric").replace(_METRIC_TITLES), "policy"),
-            series="policy",
+            name=pl.col("metric").replace(_METRIC_TITLES),
+            series=pl.lit("with steering"),
             value="change_pct",
             low="change_low_pct",
             high="change_high_pct",
         )
     )
-    colours = {"installed": charts.BLUE, "coldaisle": charts.ORANGE}
-    spec = charts.intervals("% change from no steering", colours, 24 * len(percent_changes))
-    return rows.filter(policy="installed").row(0, named=True) | {
-        "upper_bound": rows.filter(policy="coldaisle")["summary"].item(),
+    colours = {"with steering": charts.BLUE}
+    spec = charts.intervals("% change from no steering", colours, 36 * len(percent_changes))
+    slurm, steering = view.read(SLURM_NODES), view.settings.steering
+    limits = [name for name in STEERING_LIMITS if slurm[name].any() and name not in steering.ignore]
+    is_done = (
+        steering.slurm_conf,
+        steering.partitions,
+        steering.partitions and view.lake.count(STEERING),
+    )
+    return rows["installed"] | {
+        "upper_bound": rows["coldaisle"]["summary"],
+        "wait_s": (wait_s := rows["first_fit"]["mean_wait_s"] or 0),
+        "wait_change_s": (rows["installed"]["mean_wait_s"] or 0) - wait_s,
+        "knows_slurm": len(slurm) > 0,
+        "limits": [name.replace("power", "power saving") for name in limits],
+        "unlimited": rows.get("installed_everywhere", {}).get("summary", ""),
+        "step": next((n for n, done in enumerate(is_done, 1) if not done), 4),
         "chart": charts.chart_with_data(spec, rows=percent_changes)
         if len(percent_changes)
         else None,

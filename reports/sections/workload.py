@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from coldaisle.core.tables import FINDINGS, LADDERS, NODE_GRADES, PLACEMENT, STEERING
+from coldaisle.core.tables import CLOCK_TRIALS, FINDINGS, LADDERS, NODE_GRADES, PLACEMENT, STEERING
 
 from ..listing import Listing
 from ..view import View
@@ -30,6 +30,7 @@ def placement(view: View) -> Section:
         "advised": Listing(advised, "advice.csv", _MAX_ROWS),
         "unchanged": len(rows) - len(advised),
         "grades": grades.to_dicts() if grades["grade"].count() else [],
+        "trials": Listing(view.read(CLOCK_TRIALS), "clock-trials.csv", _MAX_ROWS),
         "steering": view.read(STEERING).to_dicts(),
     }
 

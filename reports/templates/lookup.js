@@ -18,7 +18,8 @@ function duration(seconds) {
   return seconds < 60 ? `${Math.trunc(seconds)} s` : parts.map(part => part.join(" ")).join(" ");
 }
 
-const link = kind => name => make("a", {href: pageOf(kind, name)}, name);
+// A page that carries its own data stands alone, and so has no links.
+const link = kind => name => page.file ? name : make("a", {href: pageOf(kind, name)}, name);
 const nodeLinks = names => names.map((name, n) => [n ? ", " : "", link("node")(name)]);
 const STYLES = {
   if: () => "",
@@ -154,6 +155,13 @@ function showSection(section, facts, tables) {
   return body.length ? make("section", {}, make("h2", {}, section.title, " ", basis), body, make("p", {className: "quiet"}, section.note)) : [];
 }
 
+// Return the alerts about a node that `watch` has left, unless it has stopped for over an hour.
+function showAlerts(node) {
+  const rows = Date.now() - window.alerts?.written < 3600e3 ? window.alerts.rows : [];
+  return rows.filter(row => row.nodes.includes(node))
+    .map(row => make("p", {className: "notice"}, make("a", {href: "now.html"}, "Alert now"), ` (${STYLES.words(row.kind)}). ${row.summary}`));
+}
+
 // Load the other files of one row of facts, and return the elements that show it.
 async function showStory(facts, file) {
   const {keys, peaks, title, badges, sections} = page.layout, tables = {};
@@ -170,7 +178,7 @@ async function showStory(facts, file) {
   }
   const badge = word => [" ", make("span", {className: `badge ${word.replace(/\W/g, "")}`}, STYLES.words(word))];
   const heading = make("h1", {}, joined(fill(title, facts), " "), fill(badges, facts).map(asText).map(badge));
-  return make("article", {}, heading, sections.map(section => showSection(section, facts, tables)));
+  return make("article", {}, heading, showAlerts(facts.node), sections.map(section => showSection(section, facts, tables)));
 }
 
 // Return the stories of a name, from the data files that hold its facts.
@@ -185,6 +193,7 @@ async function storiesIn(paths, name) {
 
 // `hinted` has the files in which a search found the name. In a bookmark, they may be out of date.
 async function lookUp(wanted, hinted) {
+  if (page.file) return [await showStory(rowsOf(page.file.facts)[0], page.file)];
   if (!wanted) return [make("p", {}, "Type a node's or a user's name, or a job's ID, into the search box.")];
   if (!page.layout) return search(page.sites, wanted);
   let name = wanted, stories = await storiesIn(hinted.filter(path => /^\w[\w/-]*\.js$/.test(path)), name).catch(() => []);

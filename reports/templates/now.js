@@ -13,3 +13,12 @@ for (const element of document.querySelectorAll(".racks")) {
   }
 }
 document.getElementById("stale").hidden = Date.now() < document.getElementById("stale").dataset.after;
+// The page reloads by itself, and must then be where the reader left it.
+const folds = [...document.querySelectorAll("details")], foldName = fold => fold.id || fold.parentNode.querySelector("a")?.textContent;
+const place = JSON.parse(sessionStorage.getItem(location.pathname));
+if (place && performance.getEntriesByType("navigation")[0]?.type === "reload") {
+  for (const fold of folds) fold.open = place.open.includes(foldName(fold));
+  scrollTo(0, place.top);
+}
+addEventListener("pagehide", () => sessionStorage.setItem(location.pathname, JSON.stringify({top: scrollY, open: folds.filter(fold => fold.open).map(foldName)})));
+setTimeout(() => location.reload(), 1000 * document.getElementById("stale").dataset.reload);

@@ -17,7 +17,7 @@ function drawChart(element, spec) {
   const link = spec.usermeta?.link;
   if (link) for (const row of spec.datasets.rows) row.href = pageOf(link.kind, row[link.column]);
   // Vega does not wrap a title that is wider than its chart.
-  if (spec.title && element.clientWidth < 9 * spec.title.length) spec.title = spec.title.match(/\S.{0,34}(?= |$)|\S+/g);
+  if (spec.title?.length && element.clientWidth < 9 * spec.title.length) spec.title = spec.title.match(/\S.{0,34}(?= |$)|\S+/g);
   const theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   return vegaEmbed(element, spec, {actions: false, renderer: "svg", tooltip: {theme}});
 }
@@ -67,3 +67,9 @@ for (const element of document.querySelectorAll(".chart")) {
 document.querySelectorAll(".sortable th").forEach(makeSortable);
 fitTables();
 addEventListener("resize", fitTables);
+// Paper has no folds.
+addEventListener("beforeprint", () => {
+  const closed = document.querySelectorAll("details:not([open])");
+  for (const fold of closed) fold.open = true;
+  addEventListener("afterprint", () => closed.forEach(fold => fold.open = false), {once: true});
+});

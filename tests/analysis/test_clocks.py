@@ -62,6 +62,7 @@ def test_a_cap_is_felt_only_by_the_user_above_it(gpu_site):
     assert found["kwh_saved_low"] < found["kwh_saved"] < found["kwh_saved_high"] < 2 * 0.05
     assert [user["user_name"] for user in found["users"]] == ["bo"]
     assert (capped(400)["gpu_hours_above"], capped(400)["users"]) == (0, [])
+    assert "or more" in coldaisle("whatif", "--site", gpu_site[1], "--gpu-cap-w=20", code=2).err
     assert "2 of 24 GPU-hours" in coldaisle("whatif", "--site", gpu_site[1], "--gpu-cap-w=250").out
 
 
@@ -75,6 +76,7 @@ def test_a_recorded_trial_makes_the_row_measured_and_its_clock_is_no_fault(tmp_p
     assert trial["energy_ratio"] == pytest.approx(0.65, abs=0.01)
     assert site.table("placement")["basis", "gpu_freq_mhz"].rows() == [("measured", 1005)]
     assert site.table("health_episodes").is_empty()
+    assert set(site.table("node_thermal")["speed_factor"].drop_nulls()) <= {1}
 
 
 def advised(jobs, sweeps=None, bound=0.05):
@@ -102,6 +104,13 @@ def test_a_trial_confirms_or_withdraws_its_clock(time, energy, mhz, verdict):
     else:
         assert (row["gpu_freq_mhz"] or np.inf) >= 1260
         assert "was stopped" in row["reason"]
+
+
+def test_a_clock_at_which_jobs_fail_is_withdrawn_however_much_the_others_save():
+    jobs = trial_jobs(np.random.default_rng(0), 80, 1, 0.7)
+    fails = (pl.col("arm") == "tuned") & (pl.int_range(pl.len()) % 2 == 0)
+    jobs = jobs.with_columns(state=pl.when(fails).then(pl.lit("FAILED")).otherwise("state"))
+    assert clock_trials(jobs, 0.05)["verdict"].to_list() == ["more_failures"]
 
 
 def test_few_useless_clocks_are_ever_called_measured():
@@ -137,6 +146,16 @@ def test_without_evidence_or_gain_the_default_stays(change, reason):
     row = advised(jobs.update(pl.DataFrame([change] * 10), include_nulls=True))
     assert (row["basis"], row["gpu_freq_mhz"]) == ("default", None)
     assert reason in row["reason"]
+
+
+@pytest.mark.parametrize(
+    "others", [{"memory": 0.05, "gpu_hours": 20.0}, {"mhz": 1110.0, "gpu_hours": 20.0}]
+)
+def test_most_of_the_hours_decide_and_a_lowered_clock_is_not_lowered_again(others):
+    jobs = trial_jobs(np.random.default_rng(0), 20, 1, 1, mhz=1500).with_columns(
+        arm=pl.lit(None, pl.String)
+    )
+    assert advised(jobs.update(pl.DataFrame([others] * 3)))["basis"] == "default"
 
 
 def test_sweeps_in_which_power_hardly_falls_end_the_advice_for_that_gpu():

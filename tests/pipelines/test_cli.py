@@ -15,10 +15,11 @@ import pytest
 
 import coldaisle as package
 from coldaisle import ColdaisleError, open_site
-from coldaisle.core.tables import ENERGY_LEDGER, TABLES
-from coldaisle.lake.query import named_queries
+from coldaisle.core.tables import ENERGY_LEDGER, FINDINGS, TABLES
+from coldaisle.lake.query import FIRST_TABLES, named_queries
 from coldaisle.lake.site import SitePaths
-from tests.support import coldaisle, edit_settings, init_and_run
+from coldaisle.pipelines.summary import finding_lines
+from tests.support import coldaisle, edit_settings, init_and_run, rows_of
 
 TELEMETRY = "time,node,Sys Power\n2025-03-03T10:00:00Z,n1,100\n"
 
@@ -126,11 +127,37 @@ def test_each_named_query_is_listed_and_returns_rows(site, name):
     assert json.loads(coldaisle("query", name, "--site", site, "--format", "json").out)
 
 
+UNDESCRIBED = "SELECT table_name FROM duckdb_columns WHERE comment IS NULL AND NOT internal"
+
+
 def test_a_plain_duckdb_opens_every_view(site):
     with duckdb.connect() as db:
         db.execute((site / "lake" / "views.sql").read_text())
         assert {name for (name,) in db.sql("SHOW TABLES").fetchall()} == {*TABLES, *named_queries()}
         assert len(db.sql("FROM hottest_nodes").fetchall()) == 20
+        assert {name for (name,) in db.sql(UNDESCRIBED).fetchall()} == set(named_queries())
+
+
+def test_the_catalogue_describes_each_column_and_begins_with_ten_tables(site, tmp_path):
+    coldaisle("init", tmp_path)
+    for folder in (site, tmp_path):
+        assert set(open_site(folder).sql(UNDESCRIBED)["table_name"]) == set(named_queries())
+    first, rest = coldaisle("query").out.split("The others:")
+    assert [line.split()[0] for line in first.strip().splitlines()[3:]] == list(FIRST_TABLES)
+    assert "node_steps" in rest
+    assert all(name in open_site(site)._repr_html_() for name in TABLES)
+
+
+def test_like_warnings_share_one_line():
+    gaps = ({"kind": "gap", "severity": "warning", "subject": f"n{n}"} for n in range(10))
+    errors = ({"kind": "unread", "severity": "error", "subject": f"f{n}"} for n in range(2))
+    rows = rows_of(FINDINGS, *(row | {"message": "Look."} for row in (*errors, *gaps)))
+    assert list(finding_lines(rows)) == [
+        "error: f0: Look.",
+        "error: f1: Look.",
+        "warning: n0: Look. (9 more like it: n1, n2, n3 and 6 more)",
+        "`coldaisle status` lists all 12 errors and warnings.",
+    ]
 
 
 def test_the_lake_is_plain_parquet(site):

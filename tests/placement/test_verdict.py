@@ -29,7 +29,7 @@ def judge(policy, recorded=(), first_fit=()):
 
 
 @pytest.mark.parametrize(
-    ("worse", "named"), [("recorded", "(first_fit)"), ("first_fit", "the recorded placement")]
+    ("worse", "named"), [("recorded", "without steering"), ("first_fit", "the recorded placement")]
 )
 def test_the_sentence_gives_the_smaller_of_the_two_gains(worse, named):
     verdict, text = judge({"hot_node_hours": 600}, **{worse: {"hot_node_hours": 2000}})

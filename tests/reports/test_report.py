@@ -48,7 +48,7 @@ def test_an_incident_has_its_onset_nodes_and_jobs(week):
     folder = write_report(week, "--from", "2025-03-08T15:30", "--to", "2025-03-08T16:00")
     assert re.search(
         r"Onset at 2025-03-08 14:(00|05|10). Nodes affected: 40. Jobs on those nodes: [1-9].*"
-        r"It lasted until 2025-03-08 17:.*\n- Racks hit: r0",
+        r"The nodes were affected until 2025-03-08 17:.*\n- Racks hit: r0",
         (folder / "summary.md").read_text(),
     )
     [link] = re.findall(r'href="(events/.*?)/index.html"', (week / "reports/heat.html").read_text())
@@ -206,3 +206,31 @@ def test_a_past_period_lists_a_hotspot_that_has_since_recovered(tmp_path):
     shown = coldaisle("show", "node", "n05", "--site", tmp_path / "site").out
     assert "Warm inlet" in shown
     assert "Action" not in shown
+
+
+def test_a_month_goes_into_the_named_folder_and_overwrites_nothing_foreign(week, tmp_path):
+    asked = ("report", "--site", week, "--month", "2025-03", "--out")
+    (tmp_path / "mine.txt").write_text("mine")
+    for _ in range(2):
+        page = (tmp_path / coldaisle(*asked, tmp_path).out.strip()).read_text()
+    assert "March 2025" in page
+    assert "It has power readings in 168 of its 743 hours" in page
+    assert (tmp_path / re.search('href="([^"]*)heat.html"', page)[1] / "heat.html").is_file()
+    (other := tmp_path / "other").mkdir()
+    (other / "accounts.csv").write_text("mine")
+    for folder in (other, week / "reports"):
+        assert "would be overwritten" in coldaisle(*asked, folder, code=2).err
+    assert [path.read_text() for path in (tmp_path / "mine.txt", *other.iterdir())] == ["mine"] * 2
+
+
+@pytest.mark.slow
+def test_the_overview_gives_each_cluster_its_own_newest_month(week, tmp_path):
+    rows = (f"2024-06-0{day}T{h:02}:00Z,n1,{1000 + h % 2}\n" for day in (1, 2) for h in range(24))
+    (tmp_path / "t.csv").write_text("time,node,power_w\n" + "".join(rows))
+    build(tmp_path / "old", tmp_path / "t.csv", report=True)
+    folder = write_report(week, "--site", tmp_path / "old", "--out", tmp_path / "all")
+    energy = pl.read_csv(folder / "month.csv").filter(figure="nodes_kwh")
+    assert energy["month"].to_list() == ["2025-03", "2024-06"]
+    assert energy["value"][1] == pytest.approx(48, rel=0.03)
+    assert "<b>old</b>" in (tmp_path / "old" / "reports" / "node.html").read_text()
+    assert "With only 2 days of data" in (tmp_path / "old/reports/index.html").read_text()

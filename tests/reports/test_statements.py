@@ -129,7 +129,8 @@ def test_daily_readings_are_not_called_hours_and_one_warm_inlet_is_not_rounded_a
         for n in range(100)
     )
     text = report_on(tmp_path, "inlet_c", rows)
-    assert "1 node-day at or above the inlet limit of 27 °C (from coldaisle's default)" in text
+    assert "1 node-day at or above the inlet limit" in text
+    assert "27 °C (from coldaisle's default)" in text
     assert "node-hour" not in text + (tmp_path / "site" / "reports" / "summary.md").read_text()
     assert "to 27.5 °C, on n7. The narrowest ASHRAE range that holds them all is A1" in text
     assert "is 99.9%, and at least one inlet was above 27 °C in 1 of the daily readings" in text

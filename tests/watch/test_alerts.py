@@ -9,7 +9,8 @@ import pytest
 
 from coldaisle import place
 from coldaisle.lake.site import SitePaths
-from coldaisle.pipelines.watcher import Watcher
+from coldaisle.pipelines.watcher import Watcher, load_state
+from coldaisle.reports.now import alerts_in_force
 from tests.fleets import NODE
 from tests.support import coldaisle, update
 from tests.watch.conftest import SAMPLE, TODAY, readings
@@ -208,3 +209,27 @@ def test_a_node_that_is_off_has_no_alert_for_its_still_fans_and_warm_inlet(watch
     rows = readings(0, 6, inlet=12 * N3, fan=1 - N3)
     assert watched.kinds(rows.with_columns(power_w=pl.when(N3).then(12).otherwise("power_w"))) == []
     assert ("worsened", "n03") in watched.kinds(readings(6, 9, inlet=12 * N3, fan=1 - N3))
+
+
+@pytest.mark.slow
+def test_the_page_ranks_by_harm_keeps_its_place_and_a_nodes_page_has_its_alert(watched, page):
+    watched.watch(readings(0, 4, heat=45 * N3))
+    state = load_state(SitePaths.open(watched.root))
+    [worst, *_] = state.record.alerts.values()
+    for n in range(20):
+        quiet = {"kind": "silent", "nodes": [f"s{n}"], "over_c": 0}
+        state.record.alerts[f"silent s{n}"] = worst.model_copy(update=quiet)
+    assert worst.over_c > 10
+    assert alerts_in_force(state)["nodes"][0].to_list() == ["n03"]
+
+    reports = watched.root / "reports"
+    page.set_viewport_size({"width": 400, "height": 200})
+    page.goto((reports / "now.html").as_uri())
+    page.evaluate("scrollTo(0, 150)")
+    page.reload()
+    assert page.evaluate("scrollY") == 150
+    coldaisle("report", "--site", watched.root)
+    for node, count in (("n03", len(state.record.alerts) - 20), ("n04", 0)):
+        page.goto(f"{(reports / 'node.html').as_uri()}?name={node}")
+        page.wait_for_selector("main[aria-busy=false]")
+        assert page.get_by_text("Alert now").count() == count

@@ -140,10 +140,10 @@ def _sentence(troubles: Sequence[Trouble], kind: str) -> str:
         own = ([row for row in troubles if row["component"] == part] for part in parts)
         return " ".join(_sentence(rows, kind) for rows in sorted(own, key=_figure, reverse=True))
     did = sentence_of(check, parts, _figure(troubles))
-    first = f"{min(row['start_time'] for row in troubles):%F %H:%M}"
+    first = f"{min(row['start_time'] for row in troubles):%F %H:%M} UTC"
     last = f"{max(row['last_time'] for row in troubles):%F %H:%M} UTC"
     if check.is_event:
-        return f"{did} at {first} UTC."
+        return f"{did} at {first}."
     length = hours(sum(row["hours"] for row in troubles) / len(parts))
     is_over = all(row["is_over"] for row in troubles)
     if is_over:

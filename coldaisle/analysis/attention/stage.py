@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
+from coldaisle.core.local_times import with_local_times
 from coldaisle.core.settings import Settings
 from coldaisle.core.tables import (
     ATTENTION,
@@ -81,7 +82,7 @@ _PASSED_ON = (
         RACK_DAYS,
         NODE_CHANGES,
     ],
-    sections=["thermal", "cost", "report.pseudonyms"],
+    sections=["thermal", "cost", "report.pseudonyms", "timezone"],
 )
 def morning_list(tables: Tables, settings: Settings) -> Frames:
     """Give each node one status, group the problems into tickets, and list what changed."""
@@ -115,8 +116,9 @@ def morning_list(tables: Tables, settings: Settings) -> Frames:
     over_defaults = time_over_limits(inputs, defaults=True)
     evidence = node_evidence(inputs, over_defaults)
     statuses = problem_nodes(evidence, as_of)
+    listed, zone = tickets(statuses, evidence, inputs, over_defaults), settings.timezone
     return [
-        node_status(evidence, statuses, as_of),
-        tickets(statuses, evidence, inputs, over_defaults),
-        changes(inputs, statuses),
+        with_local_times(node_status(evidence, statuses, as_of), zone, "summary"),
+        with_local_times(listed, zone, "summary", "evidence"),
+        with_local_times(changes(inputs, statuses), zone, "detail"),
     ]

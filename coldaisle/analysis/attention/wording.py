@@ -124,7 +124,7 @@ def listed(noun: str, names: Iterable[str]) -> str:
 def room_event_sentence(event: Mapping[str, Any]) -> str:
     """Describe a row of `room_events`."""
     start, end = event["start_time"], event["end_time"]
-    when = f"Between {start:%F %H:%M} and {end:%F %H:%M} UTC"
+    when = f"Between {start:%F %H:%M} UTC and {end:%F %H:%M} UTC"
     if start.time() == end.time() == time():  # Whole days, as with one reading a day.
         days = days_between(start, end)
         when = f"From {days[0]} to {days[-1]}" if len(days) > 1 else f"On {days[0]}"

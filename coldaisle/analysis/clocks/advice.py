@@ -20,10 +20,11 @@ _STEP_MHZ = 15
 _MOST_AT_LIMIT = 0.25
 # After a trial has failed, the next clock is at least this share higher.
 _NEXT_TRY = 0.05
-# A sweep's clocks are a GPU's if the highest is within this share of what the GPUs reach.
+# A job or a sweep is at a GPU's usual clock if it is within this share of what the GPUs reach.
 _SAME_TOP = 0.1
 _WITHDRAWN = {
     "too_slow": "The trial of {gpu_freq_mhz:.0f} MHz was stopped, as its jobs were too slow.",
+    "more_failures": "The trial of {gpu_freq_mhz:.0f} MHz was stopped, as more of its jobs failed.",
     "no_gain": "The trial of {gpu_freq_mhz:.0f} MHz was stopped, as it raised the EDP.",
     "no_effect": "The trial of {gpu_freq_mhz:.0f} MHz was stopped, as its jobs still ran at"
     " {tuned_mhz:.0f} MHz. Slurm sets a clock only for steps that srun starts.",
@@ -35,16 +36,24 @@ Row = dict[str, Any]
 def app_profiles(jobs: pl.DataFrame, days: int) -> pl.DataFrame:
     """Sum up the `profiled_jobs` of some days that ran at their usual clock, by their owner.
 
-    Jobs of one name can differ, so the profile is that of the quarter which would lose most.
+    Jobs of one name can differ, so the profile is that of the quarter of their GPU-hours which
+    would lose most. `top_mhz` is the highest clock of any job on the node type.
     """
+
+    def quantile(name: str, share: float) -> pl.Expr:
+        hours = (pl.col("gpu_hours") * pl.col(name).is_not_null()).sort_by(name, nulls_last=True)
+        reached = hours.cum_sum() >= share * hours.sum()
+        return pl.col(name).sort(nulls_last=True).filter(reached).first()
+
     return (
-        jobs.filter(~pl.col("arm").is_in(["tuned", "own"]).fill_null(False))
+        jobs.with_columns(top_mhz=pl.max("mhz").over("node_type"))
+        .filter(~pl.col("arm").is_in(["tuned", "own"]).fill_null(False))
         .drop_nulls("mhz")
         .group_by(OWNER)
         .agg(
-            pl.median("mhz", "gpu_share", "energy_j"),
-            pl.col("use").quantile(0.75, "higher"),
-            pl.col("memory").quantile(0.25, "lower"),
+            *(quantile("mhz", 0.5), quantile("gpu_share", 0.5)),
+            *(quantile("use", 0.75), quantile("memory", 0.25)),
+            pl.median("energy_j", "top_mhz"),
             pl.sum("gpu_hours"),
             jobs=pl.len(),
             time_s=pl.median("elapsed_s"),
@@ -143,6 +152,8 @@ def _advise(app: Row, trials: list[Row], predictor: Predictor, max_slowdown: flo
         return {"reason": why}
     if app["gpu_hours"] < _MIN_GPU_HOURS or app["use"] < _MIN_USE:
         return {"reason": "Its jobs have used their GPUs too little to tell."}
+    if app["mhz"] < (1 - _SAME_TOP) * app["top_mhz"]:
+        return {"reason": "Its jobs already run well below the clock that these GPUs can reach."}
     if (app["at_limit"] or 0) > _MOST_AT_LIMIT:
         return {"reason": "Its jobs often run to their time limit, which would hide a slowdown."}
     lowest = max((trial["gpu_freq_mhz"] * (1 + _NEXT_TRY) for trial in failed), default=_STEP_MHZ)

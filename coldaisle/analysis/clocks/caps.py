@@ -22,6 +22,8 @@ from .stages import learnt
 
 # A GPU's clock cannot fall below about this share, whatever its cap.
 _LOWEST_SHARE = 0.2
+# A GPU cannot be capped below about this share of its highest power.
+_LEAST_CAP = 0.25
 # Users feel a slowdown from this share on.
 _FELT = 0.01
 _ENDS = {"": 0.5, "_low": 0.05, "_high": 0.95}
@@ -44,6 +46,11 @@ def cap_effects(
     if not any(len(bins) for bins, _ in found):
         raise UsageError("A cap needs the power of each GPU, and the recent days have none.")
     bins, peaks = map(pl.concat, zip(*found, strict=True))
+    if cap_w < _LEAST_CAP * (top_w := bins["w"].to_numpy().max()):
+        raise UsageError(
+            f"These GPUs draw up to {top_w:,.0f} W, and no clock would keep them under {cap_w:g} W."
+            f" Give a cap of {np.ceil(_LEAST_CAP * top_w):,.0f} W or more."
+        )
     seen = evidence[2] if (evidence := learnt(tables, settings)) else {}
     predictors = {
         name: Predictor.of(None, seen.get(name, [])) for name in {None, *nodes["node_type"]}

@@ -16,6 +16,8 @@ _MIN_JOBS = 5
 _SURE_OF_GAIN = 0.998
 # Advice is withdrawn on far weaker evidence, since that costs only the saving.
 _SURE_OF_HARM = 0.95
+# More tuned jobs end badly if they lead by this many standard errors. Half of that delays a gain.
+_SURE_OF_ENDINGS = 2.5
 # A gain is not measured while the slowdown may be this far past the bound.
 _TIME_SLACK = 0.05
 # The clock has not been set if this many tuned jobs typically ran this share above it.
@@ -30,7 +32,7 @@ _LOGS = {
 
 def clock_trials(jobs: pl.DataFrame, max_slowdown: float) -> pl.DataFrame:
     """Return `clock_trials` for some `profiled_jobs`, and each trial's `time_error` and `last`."""
-    is_tuned, timed_out = pl.col("is_tuned"), pl.col("timed_out")
+    is_tuned = pl.col("is_tuned")
     # The scheduler draws once for all tasks of an array.
     draws = (
         jobs.filter(pl.col("arm").is_in(["tuned", "control"]))
@@ -46,7 +48,8 @@ def clock_trials(jobs: pl.DataFrame, max_slowdown: float) -> pl.DataFrame:
             *(log.filter("is_done").mean().alias(name) for name, log in _LOGS.items()),
             pl.mean("mhz"),
             last=pl.max("start_time"),
-            timed_out=(pl.col("state") == "TIMEOUT").any(),
+            timeouts=(pl.col("state") == "TIMEOUT").any(),
+            failures=pl.col("state").is_in(["FAILED", "NODE_FAIL", "OUT_OF_MEMORY"]).any(),
         )
     )
     trials = draws.group_by(_TRIAL).agg(
@@ -56,9 +59,12 @@ def clock_trials(jobs: pl.DataFrame, max_slowdown: float) -> pl.DataFrame:
         tuned_mhz=pl.col("mhz").filter(is_tuned).median(),
         untuned_mhz=pl.col("mhz").filter(~is_tuned).median(),
         clocks=pl.col("mhz").filter(is_tuned).count(),
-        # The correlation between being tuned and timing out, in standard errors.
-        more_timeouts=pl.corr(is_tuned.cast(float), timed_out.cast(float)).fill_nan(0)
-        * pl.len().sqrt(),
+        # The correlation between being tuned and ending badly, in standard errors.
+        **{
+            f"more_{ending}": pl.corr(is_tuned.cast(float), pl.col(ending).cast(float)).fill_nan(0)
+            * pl.len().sqrt()
+            for ending in ("timeouts", "failures")
+        },
     )
     for name in _LOGS:
         trials = trials.join(_effects(draws, name), _TRIAL, "left", nulls_equal=True)
@@ -74,9 +80,11 @@ def clock_trials(jobs: pl.DataFrame, max_slowdown: float) -> pl.DataFrame:
     is_slow = has_enough & (bound("time", 1 - _SURE_OF_HARM) > 1 + max_slowdown)
     gains = (bound("edp", _SURE_OF_GAIN) < 1) & (pl.col("time").exp() <= 1 + max_slowdown)
     gains &= bound("time", _SURE_OF_HARM) <= 1 + max_slowdown + _TIME_SLACK
+    gains &= pl.max_horizontal("more_timeouts", "more_failures") < _SURE_OF_ENDINGS / 2
     verdicts = {
         "no_effect": is_read & (pl.col("tuned_mhz") > (1 + _CLOCK_SLACK) * pl.col("gpu_freq_mhz")),
-        "too_slow": is_slow | (pl.col("more_timeouts") > 2.5),
+        "too_slow": is_slow | (pl.col("more_timeouts") > _SURE_OF_ENDINGS),
+        "more_failures": pl.col("more_failures") > _SURE_OF_ENDINGS,
         "no_gain": has_enough & (bound("edp", 1 - _SURE_OF_HARM) > 1),
         "measured": has_enough & is_read & gains,
         "running": pl.lit(True),

@@ -183,6 +183,9 @@ class _Group:
     def days(self, readings: StepReadings) -> Iterator[pl.DataFrame]:
         """Yield each part's rows of `health_days`."""
 
+        # A clock that a job asked for says nothing about the hardware.
+        is_set = is_known(readings.usual("set_mhz"))
+
         def rows(
             part: str, read: np.ndarray, is_busy: np.ndarray, **more: np.ndarray
         ) -> pl.DataFrame:
@@ -190,7 +193,7 @@ class _Group:
             mhz, busy = readings[f"{part}_mhz"], is_busy & self._is_today
             more |= {"hours": hours(read), "busy_h": hours(is_busy)}
             more |= {"power_w": mean(watts, busy), "mhz": mean(mhz, busy)}
-            is_free = ~is_known(readings.usual("set_mhz")) | (part == "cpu")
+            is_free = ~is_set | (part == "cpu")
             more["speed"] = mean(mhz, busy & is_free) / readings.usual(f"{part[:3]}_mhz")
             [hosts] = more["hours"].nonzero()
             return frame(
@@ -214,7 +217,9 @@ class _Group:
             yield rows("coolant_in", is_known(readings["coolant_leak"]), read & False)
         per_watt = self.loads["c_per_load"] if self.loads.get("heated_by") == "gpu{}_w" else C_PER_W
         typical = _typical_level(readings, per_watt)
-        limited = {gpu: clock_at_limit(readings, gpu) for gpu in readings.gpus}
+        limited = {
+            gpu: np.where(is_set, np.nan, clock_at_limit(readings, gpu)) for gpu in readings.gpus
+        }
         # Each GPU has one vote, and a day with few of them says too little.
         votes = np.array([mean(mhz) for mhz in limited.values()]).ravel()
         middle = median(votes, _MIN_LIMITED)

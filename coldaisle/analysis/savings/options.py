@@ -191,7 +191,8 @@ def gpu_clocks(advice: pl.DataFrame, max_slowdown: float) -> Saving | None:
         1,
         f"Lower GPU clocks for {count(len(rows), 'application')}",
         (kwh, low, high),
-        f"Trials have measured the gain of {measured} of them, and the rest is predicted.",
-        f"Their jobs should take at most {max_slowdown:.0%} longer. Set `steering.gpu_partitions`"
-        " to start a trial, which withdraws any clock that slows them more.",
+        f"Trials have measured the gain of {measured} of them, and the rest is predicted. Jobs that"
+        " already get their clock do not count.",
+        f"Some may take over {max_slowdown:.0%} longer. Set `steering.gpu_partitions`"
+        " to start a trial, which withdraws any clock that does so.",
     )

@@ -46,7 +46,7 @@ from ..facility.rates import Rates, cost_and_co2, hardware_cost
 from ..lookback import days_up_to, recent_job_days
 from ..stage import Frames, stage
 from ..thermal.risk import with_fixed_rise
-from ..workload.accounts import job_energy_between, waste_between
+from ..workload.accounts import job_energy_between, waste_between, with_time_so_far
 from ..workload.intensity import with_first_node
 from ..workload.totals import waste_totals
 from ..workload.waste import job_waste, sensed_use
@@ -109,7 +109,7 @@ def waste(tables: Tables, settings: Settings) -> Frames:
 @stage(
     writes=[WASTE_NOTES],
     reads=[JOBS, JOB_WASTE, JOB_FORECASTS, CLOCK_ADVICE],
-    sections=["cost.currency"],
+    sections=["cost.currency", "edp.max_slowdown"],
 )
 def notes_on_waste(tables: Tables, settings: Settings) -> Frames:
     """Write the notes to the users whose recent jobs wasted something, or could save energy."""
@@ -124,7 +124,7 @@ def notes_on_waste(tables: Tables, settings: Settings) -> Frames:
         recent = recent.filter(look_back_start(latest, _WASTE_DAYS) <= HELD_UNTIL)
     forecasts = tables.scan(JOB_FORECASTS, days).select(*JOBS.key, "time_high_s").collect()
     notes = waste_notes(recent.join(forecasts, JOBS.key, "left"), settings.cost.currency)
-    return [with_clock_advice(notes, tables.read(CLOCK_ADVICE))]
+    return [with_clock_advice(notes, tables.read(CLOCK_ADVICE), settings.edp.max_slowdown)]
 
 
 @stage(
@@ -212,7 +212,8 @@ def _end_waste(tables: Tables) -> Saving | None:
     start: datetime = steps["time"][0]
     end: datetime = steps["time"][-1] + timedelta(seconds=steps["step_s"][-1])
     started = tables.days_with_jobs(start.date(), end.date())
-    jobs, energy = tables.read(JOBS, started), tables.read(JOB_ENERGY, started)
-    jobs = job_energy_between(jobs, tables.read(JOB_DAYS, days), energy, start, end, steps)
+    jobs = with_time_so_far(tables.read(JOBS, started), tables)
+    energy = tables.read(JOB_ENERGY, started)
+    jobs = job_energy_between(jobs, tables.read(JOB_DAYS, days), energy, start, end)
     wasted = waste_between(jobs, tables.read(JOB_WASTE, started))
     return options.end_waste(wasted, float(steps["step_s"].sum()) / 3600)

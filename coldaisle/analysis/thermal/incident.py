@@ -38,6 +38,9 @@ _MAX_PAUSE = timedelta(hours=1)
 _MAX_CLIMB = timedelta(minutes=30)
 # Days are read together up to this many steps.
 _STEPS_AT_ONCE = 2**19
+_THROTTLED = (
+    pl.max_horizontal("cpu_throttled_pct", "gpu_throttled_pct") * pl.col("step_s") / 360_000
+).alias("throttled_h")
 _FAILED_STATES = ("FAILED", "NODE_FAIL", "BOOT_FAIL")
 
 Sensor = Literal["inlet", "cpu"]
@@ -104,7 +107,9 @@ class Readings:
         for days in list(day_batches(sizes, _STEPS_AT_ONCE)) or [[]]:
             yield (
                 self.tables.scan(NODE_STEPS, days)
-                .select("node", "time", "step_s", "inlet_c", "cpu_c", "gpu_c", "power_w")
+                .select(
+                    "node", "time", "step_s", "inlet_c", "cpu_c", "gpu_c", "power_w", _THROTTLED
+                )
                 .with_columns(end=pl.col("time") + pl.duration(seconds="step_s"))
                 .filter(pl.col("end") > start, pl.col("time") < end)
                 .join(self.usual.lazy(), "node", "left")
@@ -264,7 +269,8 @@ def affected_racks(affected: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
 def affected_jobs(readings: Readings, event: Event, affected: pl.DataFrame) -> pl.DataFrame:
     """Return the jobs that ran on an affected node during an event. Those that failed come first.
 
-    A job's peaks are those of its own nodes, in the steps of the event that began while it ran.
+    Then come those that heat throttled most, by `throttled_h` in node-hours. A job's figures are
+    those of its own nodes, in the steps of the event that began while it ran.
     """
     started = readings.tables.days_with_jobs(event.onset.date(), event.end.date())
     runs = (
@@ -278,9 +284,9 @@ def affected_jobs(readings: Readings, event: Event, affected: pl.DataFrame) -> p
         .filter(pl.col("affected_nodes").list.len() > 0)
         .collect()
     )
-    peak = pl.max("cpu_c", "inlet_c")
+    peak = pl.max("cpu_c", "inlet_c"), sum_or_null(pl.col("throttled_h"))
     days = (
-        job_steps(steps.select("node", "time", "cpu_c", "inlet_c").collect(), runs)
+        job_steps(steps.select("node", "time", "cpu_c", "inlet_c", "throttled_h").collect(), runs)
         for steps in readings.by_day(event.onset, event.end)
     )
     peaks = pl.concat(day.group_by(JOBS.key).agg(peak) for day in days).group_by(JOBS.key).agg(peak)
@@ -294,6 +300,13 @@ def affected_jobs(readings: Readings, event: Event, affected: pl.DataFrame) -> p
             cpu_max_c="cpu_c",
             inlet_max_c="inlet_c",
             failed=failed.fill_null(False),
+            throttled_h="throttled_h",
         )
-        .sort(~pl.col("failed"), -pl.col("cpu_max_c"), *JOBS.key, nulls_last=True)
+        .sort(
+            ~pl.col("failed"),
+            -pl.col("throttled_h").round(6),
+            -pl.col("cpu_max_c"),
+            *JOBS.key,
+            nulls_last=True,
+        )
     )

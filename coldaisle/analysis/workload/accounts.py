@@ -17,14 +17,18 @@ from coldaisle.core.tables import (
     JOBS,
     LEDGER_STEPS,
     NODE_STEPS,
+    TIME,
 )
 from coldaisle.core.tables.aggregates import sum_or_null
+from coldaisle.lake.access import Tables
 from coldaisle.lake.store import Lake
 
 from ..facility.rates import Rates, cost_and_co2
+from ..lookback import recent_job_days
 from .holdings import accounted_days, holdings_on
 from .job_energy import CHARGED_J
 from .ledger import split_energy
+from .totals import IS_RUNNING
 
 _DAY = timedelta(days=1)
 
@@ -57,6 +61,7 @@ def energy_between(lake: Lake, settings: Settings, start: datetime, end: datetim
     accounted = accounted_days(lake, days := days_between(start, end))
     started = lake.days_with_jobs(days[0], days[-1])
     jobs = lake.read(JOBS, started).filter((pl.col("end_time") > start).fill_null(True))
+    jobs = with_time_so_far(jobs, lake)
     whole = [day for day in days if start <= midnight(day) <= end - _DAY]
     rows = [[lake.read(table, whole) for table in (JOB_DAYS, ENERGY_LEDGER, LEDGER_STEPS)]]
     for day in sorted(set(days) - set(whole)):
@@ -64,7 +69,7 @@ def energy_between(lake: Lake, settings: Settings, start: datetime, end: datetim
         inputs = lake.read_day(NODE_STEPS, day), holdings, lake.read(INVENTORY), settings.workload
         rows.append([*split_energy(*inputs, lake.read(GPU_JOBS, [day]), (start, end))])
     shares, ledger, steps = (pl.concat(frames) for frames in zip(*rows, strict=True))
-    jobs = job_energy_between(jobs, shares, lake.read(JOB_ENERGY, started), start, end, steps)
+    jobs = job_energy_between(jobs, shares, lake.read(JOB_ENERGY, started), start, end)
     rates, time = Rates.of(lake, settings), pl.col("time")
     jobs = rates.with_means(
         jobs, pl.max_horizontal("start_time", start), pl.min_horizontal("end_time", end)
@@ -77,6 +82,18 @@ def energy_between(lake: Lake, settings: Settings, start: datetime, end: datetim
         min(float(ledger["coverage"].sum()) / ((end - start) / _DAY), 1),
         any(map(pl.Series.count, (*jobs["state", "cpu_s"], *shares["cpu_most", "gpu_most"]))),
     )
+
+
+def newest_job_time(tables: Tables) -> pl.Expr:
+    """Return the time up to which running jobs count: the last start or end of any job."""
+    recent = tables.scan(JOBS, recent_job_days(tables))
+    return pl.lit(recent.select(pl.coalesce("end_time", "start_time").max()).collect().item(), TIME)
+
+
+def with_time_so_far(jobs: pl.DataFrame, tables: Tables) -> pl.DataFrame:
+    """Add `running_until` for the running jobs whose records do not say how long they have run."""
+    is_open = IS_RUNNING & pl.col("elapsed_s").is_null()
+    return jobs.with_columns(running_until=pl.when(is_open).then(newest_job_time(tables)))
 
 
 def waste_between(jobs: pl.DataFrame, waste: pl.DataFrame) -> pl.DataFrame:
@@ -97,23 +114,19 @@ def job_energy_between(
     energy: pl.DataFrame,
     start: datetime,
     end: datetime,
-    steps: pl.DataFrame,
 ) -> pl.DataFrame:
-    """Return the jobs that ran in a span, each with the energy and hours that fell inside it.
+    """Return the `with_time_so_far` jobs that ran in a span, with their energy and hours in it.
 
     The added columns are `kwh`, `node_hours`, `core_hours`, `gpu_hours`, and `known_hours`: the
     node-hours for which energy is known. `whole_kwh` is the whole job's. `shares` holds the rows
     of `job_days` for exactly this span. Energy that the scheduler reported is spread evenly over
-    the job's run time, and a job's mean power fills the gaps in its readings between the first
-    and the last of `steps`, which is the span's `ledger_steps`.
+    the job's run time, and a job's mean power fills the gaps in its readings, so that its spans
+    add up to its `energy_j`.
     """
-    began, time = pl.col("start_time"), pl.col("time")
-    read = steps.select(
-        time.min().fill_null(end),
-        last=(time + pl.duration(seconds="step_s")).max().fill_null(start),
-    ).row(0)
+    began = pl.col("start_time")
     ended = pl.coalesce("end_time", began + pl.duration(seconds="elapsed_s"))
-    seconds = (pl.min_horizontal(ended, end) - pl.max_horizontal(began, start)).dt.total_seconds()
+    until = pl.coalesce(ended, "running_until")
+    seconds = (pl.min_horizontal(until, end) - pl.max_horizontal(began, start)).dt.total_seconds()
     reported = energy.select(
         *JOBS.key,
         reported_j=pl.when(method="reported").then("energy_j"),
@@ -123,10 +136,7 @@ def job_energy_between(
     sums = shares.group_by(JOBS.key).agg(pl.col("energy_j", "covered_s").sum())
     hours, width = pl.col("hours"), pl.col("nodes").list.len().fill_null(0).clip(1)
     spread = pl.col("reported_j") * seconds / (ended - began).dt.total_seconds()
-    read_s = (
-        pl.min_horizontal(ended, read[1]) - pl.max_horizontal(began, read[0])
-    ).dt.total_seconds()
-    gaps_s = (read_s - pl.col("covered_s").fill_null(0) / width).clip(0)
+    gaps_s = (seconds - pl.col("covered_s").fill_null(0) / width).clip(0)
     filled = pl.col("filling_j") * gaps_s / (ended - began).dt.total_seconds()
     filled += pl.col("energy_j").fill_null(0)
     return (
@@ -136,8 +146,10 @@ def job_energy_between(
         .filter(ended.is_not_null() | (began >= start) | pl.col("covered_s").is_not_null())
         .join(reported, JOBS.key, "left", validate="1:1")
         .with_columns(
-            # A job with no known end counts for as long as its nodes have readings.
-            hours=pl.when(ended.is_null()).then(pl.col("covered_s") / width).otherwise(seconds)
+            # Any other job with no known end counts for as long as its nodes have readings.
+            hours=pl.when(until.is_null())
+            .then(pl.col("covered_s") / width)
+            .otherwise(seconds.clip(0))
             / 3600,
             kwh=pl.coalesce(spread.fill_nan(None), filled, "energy_j") / 3.6e6,
         )

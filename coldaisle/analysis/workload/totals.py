@@ -116,6 +116,7 @@ def label_owners(totals: pl.DataFrame, owner: str, settings: Workload) -> pl.Dat
         core_hours=pl.sum("core_hours") + pl.sum("other_hours"),
         gpu_hours=sum_or_null(pl.col("gpu_hours")),
         energy_kwh=sum_or_null(pl.col("kwh")),
+        coverage=(pl.sum("covered_node_s") / pl.sum("ended_node_s")).fill_nan(None),
     )
     found = sums.join(labels, owner, "left", validate="1:1")
     return found.with_columns(pl.col("intensity").fill_null("unknown"))

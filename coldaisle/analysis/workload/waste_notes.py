@@ -35,7 +35,17 @@ _Job = Mapping[str, Any]
 def waste_notes(waste: pl.DataFrame, currency: str) -> pl.DataFrame:
     """Return `waste_notes`. `waste` is `job_waste`, joined to `jobs` and `job_forecasts`."""
     sums = pl.col("total_cost", "wasted_kwh", "gpu_hours", "core_hours")
+    timed_out = pl.col("kind") == "timed_out"
     lost_to_cluster = (pl.col("kind") == "failed") & pl.col("state").is_in(_NOT_THE_USERS)
+    totals = (
+        waste.group_by("user_name")
+        .agg(
+            sums.filter(~timed_out).sum(),
+            timed_out_kwh=pl.col("wasted_kwh").filter(timed_out).sum(),
+            cluster_kwh=pl.col("wasted_kwh").filter(lost_to_cluster).sum(),
+        )
+        .rows_by_key("user_name", named=True, unique=True)
+    )
     groups = (
         waste.drop_nulls("user_name")
         .filter(~lost_to_cluster, ~_at_partition_limit())
@@ -50,34 +60,53 @@ def waste_notes(waste: pl.DataFrame, currency: str) -> pl.DataFrame:
     )
     notes = []
     for (user,), rows in groups.group_by("user_name"):
-        cost, kwh, gpu_hours, hours = rows.select(pl.sum("^all_.*$")).row(0)
+        _, kwh, gpu_hours, hours = rows.select(pl.sum("^all_.*$")).row(0)
         if kwh >= _MIN_KWH or (not kwh and hours + gpu_hours >= _MIN_HOURS):
-            amounts = {"kWh": kwh, "core-hours": 0 if kwh else hours, "GPU-hours": gpu_hours}
-            amount = "about " + " and ".join(
-                f"{n:,.0f} {unit}" for unit, n in amounts.items() if n >= 1
-            )
-            if cost:
-                amount += f" ({f'{cost:,.2f} {currency}'.strip()})"
+            total = totals[user]
             lines = [
                 f"Hello {user},\n",
-                f"Your recent jobs spent {amount} on hardware that stood idle, or on"
-                " runs that did not finish. These lost the most:\n",
+                " ".join(_opening(total, currency)) + " These are the largest cases:\n",
                 *map(_line, rows.head(_MAX_GROUPS).to_dicts()),
                 "\nIf a job is meant to run this way, please ignore its line.",
             ]
-            notes.append((user, kwh or None, "\n".join(lines), cost or None))
+            text = "\n".join(lines)
+            notes.append((user, total["wasted_kwh"] or None, text, total["total_cost"] or None))
     return pl.DataFrame(notes, WASTE_NOTES.schema, orient="row")
 
 
-def with_clock_advice(notes: pl.DataFrame, advice: pl.DataFrame) -> pl.DataFrame:
+def _opening(total: Mapping[str, float], currency: str) -> Iterator[str]:
+    """Yield the sentences on a user's totals. As in every other place, time-outs are no waste."""
+    kwh, hours = total["wasted_kwh"], total["core_hours"]
+    amounts = {"kWh": kwh, "core-hours": 0 if kwh >= 1 else hours, "GPU-hours": total["gpu_hours"]}
+    if amount := " and ".join(f"{n:,.0f} {unit}" for unit, n in amounts.items() if n >= 1):
+        if cost := total["total_cost"]:
+            amount += f" ({f'{cost:,.2f} {currency}'.strip()})"
+        yield f"Your recent jobs spent about {amount} on idle hardware, or on runs that failed."
+    if total["cluster_kwh"] >= 0.5:
+        yield f"Of that, {total['cluster_kwh']:,.0f} kWh was lost to the cluster's failed nodes."
+    if total["timed_out_kwh"] >= 0.5:
+        yield (
+            f"Jobs of yours that reached their time limit used {total['timed_out_kwh']:,.0f} kWh,"
+            " which is lost only if they saved no checkpoints."
+        )
+    elif not amount:
+        yield "Some of your recent jobs reached their time limit, or left hardware idle."
+
+
+def with_clock_advice(notes: pl.DataFrame, advice: pl.DataFrame, bound: float) -> pl.DataFrame:
     """Add to `waste_notes` the lines of `clock_advice` that each user can put into a script."""
-    rows = advice.drop_nulls(["user_name", "gpu_freq_mhz"]).sort(-pl.col("kwh_per_year"), "app")
+    # A trial that is under way may already point past the bound on the slowdown.
+    rows = advice.filter(pl.col("time_ratio") <= 1 + bound, pl.col("energy_ratio") < 1)
+    rows = rows.drop_nulls("user_name").sort(-pl.col("kwh_per_year"), "app")
     texts = [
         (user, "\n".join(map(_clock_line, own.head(_MAX_GROUPS).to_dicts())))
         for (user,), own in rows.group_by("user_name")
     ]
     lines = pl.DataFrame(texts, {"user_name": pl.String, "lines": pl.String}, orient="row")
-    lead = pl.lit("A lower GPU clock would save energy. It acts on the steps that srun starts.\n")
+    lead = pl.lit(
+        "A lower GPU clock may save energy. It acts on the steps that srun starts. Take the line"
+        " out again if your jobs slow down more than you can accept.\n"
+    )
     text = pl.concat_str(
         pl.coalesce("text", pl.format("Hello {},", "user_name")),
         lead + "\n" + pl.col("lines"),
@@ -90,10 +119,15 @@ def with_clock_advice(notes: pl.DataFrame, advice: pl.DataFrame) -> pl.DataFrame
 
 def _clock_line(row: _Job) -> str:
     where = f" in the partition {row['partition']}" if row["partition"] else ""
+    energy, time = (
+        "{:+z.0%} ({:+z.0%} to {:+z.0%})".format(
+            *(row[f"{name}_ratio{end}"] - 1 for end in ("", "_low", "_high"))
+        )
+        for name in ("energy", "time")
+    )
     return (
         f"- For {row['app']}{where}, add `#SBATCH --gpu-freq={row['gpu_freq_mhz']:.0f}` to the"
-        f" script. The {row['basis']} effect is {1 - row['energy_ratio']:.0%} less energy, in"
-        f" {max(row['time_ratio'] - 1, 0):.0%} more time."
+        f" script. The {row['basis']} change is {energy} in energy, and {time} in run time."
     )
 
 
@@ -113,8 +147,8 @@ def _line(job: _Job) -> str:
     if job["like_jobs"]:
         text += f" {count(job['like_jobs'], 'similar job')} had the same problem."
     if job["all_wasted_kwh"] >= 0.05:
-        lead = "Unless checkpoints were saved, that" if job["kind"] == "timed_out" else "That"
-        text += f" {lead} wasted {job['all_wasted_kwh']:,.1f} kWh."
+        verb = "used" if job["kind"] == "timed_out" else "wasted"
+        text += f" That {verb} {job['all_wasted_kwh']:,.1f} kWh."
     if requests := list(_requests(job)):
         text += f" Next time, ask for {' and '.join(requests)}."
         fewer_cores = job["kind"] == "idle_cpus" and "core" in requests[0]

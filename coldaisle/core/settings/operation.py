@@ -1,7 +1,7 @@
 """The settings for unattended operation: when and where the job runs, and what it keeps."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -55,6 +55,11 @@ class Schedule(Section):
             "Shell command to run after a failed run, a new ticket or an alert; it gets the message"
             " on standard input"
         ),
+    )
+    hook_format: Literal["text", "json"] = Field(
+        default="text",
+        description='With "json", the hook gets one object for each ticket that opens, changes or'
+        " closes",
     )
 
 

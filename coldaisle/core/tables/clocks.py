@@ -81,8 +81,8 @@ CLOCK_TRIALS = Table(
         Column("gpu_freq_mhz", FLOAT, "The clock that the tuned jobs asked for"),
         choice(
             "verdict",
-            "The last three withdraw the advice",
-            ("running", "measured", "too_slow", "no_gain", "no_effect"),
+            "The last four withdraw the advice",
+            ("running", "measured", "too_slow", "more_failures", "no_gain", "no_effect"),
         ),
         Column("tuned", INT, "Number of tuned jobs"),
         Column("untuned", INT, "Number of the others"),

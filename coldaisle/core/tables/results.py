@@ -21,9 +21,10 @@ _PROFILE = (
     ),
     *_USE,
     Column("jobs", INT, "Number of jobs in the lake"),
-    Column("core_hours", FLOAT, "Core-hours that the jobs held"),
+    Column("core_hours", FLOAT, "Core-hours that the jobs held, with running jobs so far"),
     Column("gpu_hours", FLOAT, "GPU-hours that they held; null if none is known"),
     Column("energy_kwh", FLOAT, "Energy charged to the jobs"),
+    Column("coverage", FLOAT, "Share of the ended jobs' node time for which energy is known"),
 )
 _APP = Column("app", TEXT, "Application")
 _USER = Column("user_name", TEXT, "User who owns the jobs")

@@ -46,7 +46,7 @@ WASTE_NOTES = Table(
     key=("user_name",),
     columns=(
         Column("user_name", TEXT, "User who owns the jobs"),
-        Column("wasted_kwh", FLOAT, "Energy that the user's jobs wasted in those days"),
+        Column("wasted_kwh", FLOAT, "Energy that the user's jobs wasted then, without time-outs"),
         Column("text", TEXT, "The note: the worst jobs, and what to ask for next time"),
         Column("total_cost", FLOAT, "What that energy and the wasted hardware cost"),
     ),

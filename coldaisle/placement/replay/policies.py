@@ -96,11 +96,13 @@ class Policy(NamedTuple):
 
     If `tunes` is true, a job also gets the node type and setting with the lowest EDP that has room.
     If `averaged` is true, the policy's result is the mean of replays with different tie-breaks.
+    If `ignores_limits` is true, jobs are steered despite Slurm's topology, preemption and the like.
     """
 
     costs: Callable[[Cluster, JobRequest, RunOption, np.ndarray], np.ndarray]
     tunes: bool = False
     averaged: bool = False
+    ignores_limits: bool = False
 
 
 POLICIES = {
@@ -110,6 +112,7 @@ POLICIES = {
     "coolest_first": Policy(coolest_first),
     "cresco6": Policy(cresco6),
     "installed": Policy(installed, averaged=True),
+    "installed_everywhere": Policy(installed, averaged=True, ignores_limits=True),
     "watched": Policy(watched, averaged=True),
     "coldaisle_untuned": Policy(coldaisle),
     "coldaisle": Policy(coldaisle, tunes=True),

@@ -15,21 +15,15 @@ from .accuracy import compare_with_measured, score_models
 from .outcome import RoomState, compute_metrics
 from .policies import POLICIES
 from .scenario import RECORDED, ClusterChanges, Scenario
-from .verdict import Metrics, judge_policy
+from .verdict import POLICY_WORDS, Metrics, judge_policy
 
 # Every policy is compared with these. `first_fit` shows the effect of the replay's queue alone.
 BASELINES = (RECORDED, "first_fit")
 # The policies that the nightly job replays.
-NIGHTLY_POLICIES = (*BASELINES, "installed", "coldaisle")
+NIGHTLY_POLICIES = (*BASELINES, "installed", "installed_everywhere", "coldaisle")
 # A replay's time grows with its jobs times its nodes, while the luck of the tie-breaks evens out.
 # A policy is replayed only as often as keeps the total of that product below this.
 _MOST_TIE_BREAK_WORK = 2 * 10**8
-# How a sentence names the policies whose own names would mislead.
-_POLICY_NAMES = {
-    "installed": "steering (installed)",
-    "watched": "steering with `watch` (watched)",
-    "coldaisle": "calling `place` (coldaisle)",
-}
 _NONE_STEERED = (
     "No gain: none of the replayed jobs would have been steered. Check that the column"
     " `jobs.partition` has the partitions in `steering.partitions`, and see the limits in"
@@ -57,10 +51,12 @@ def compare_policies(
     """Replay a scenario under each policy, and judge each result against the baselines.
 
     The baselines are always replayed, on the unchanged cluster. `changes` apply to `policies` only.
-    `on_start` is called with each policy's name before that policy is replayed.
+    `on_start` is called with the words for each policy before that policy is replayed.
     """
     span, cases = scenario.activity.timeline, {"": scenario}
     label = str(changes or "")
+    if scenario.slurm.max_width == np.inf:  # Without limits, it would only repeat `installed`.
+        policies = [p.removesuffix("_everywhere") for p in policies]
     if changes and label:
         cases[label] = scenario.with_changes(changes)
         # The recorded placement may use removed nodes, so `first_fit` replaces it.
@@ -73,7 +69,7 @@ def compare_policies(
     rows, tie_breaks = [], max(min(settings.tie_breaks, affordable), 1)
     for run in runs:
         policy, case = run[0], cases[run[1]]
-        on_start(policy)
+        on_start(POLICY_WORDS[policy])
         averaged = policy != RECORDED and POLICIES[policy].averaged
         replays = []
         for tie_break in range(tie_breaks if averaged else 1):
@@ -86,7 +82,7 @@ def compare_policies(
         if len(results) > len(BASELINES):
             # The recorded placement does not go through the queue, so it needs only one baseline.
             baselines = (RECORDED,) if policy == RECORDED else BASELINES
-            name = _POLICY_NAMES.get(policy, policy)
+            name = POLICY_WORDS[policy]
             row["verdict"], row["summary"] = judge_policy(
                 f"{name} with {label}" if label else name,
                 results[run],

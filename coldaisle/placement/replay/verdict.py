@@ -26,10 +26,19 @@ _MIN_NODE_HOURS = 10
 MIN_HOURS_FOR_PERCENT = 100
 # For each metric that predicted settings change: the metric that holds that part of it.
 _PREDICTED_PARTS = {"energy_kwh": "predicted_change_kwh", "edp_js": "predicted_change_js"}
-# How a sentence names each baseline.
-_BASELINE_NAMES = {
+# How people are told of each policy.
+POLICY_WORDS = {
     "recorded": "the recorded placement",
-    "first_fit": "the same queue without steering (first_fit)",
+    "first_fit": "the same queue without steering",
+    "random": "random nodes",
+    "least_allocated": "the emptiest nodes first",
+    "coolest_first": "the coolest nodes first",
+    "cresco6": "the CRESCO6 study's rules",
+    "installed": "steering",
+    "installed_everywhere": "steering despite Slurm's limits",
+    "watched": "steering with `watch`",
+    "coldaisle_untuned": "calling `place` for the nodes alone",
+    "coldaisle": "calling `place`",
 }
 # The mean wait counts as worse only if it rises by at least this many seconds.
 _MIN_WAIT_RISE_S = 60
@@ -59,16 +68,22 @@ def _judge_measured(
     """Return the verdict and its sentence. The recorded placement must be the first baseline.
 
     A change counts only if it is clear against every baseline. Otherwise its cause could be the
-    replay's simplified queue and not the policy. The sentence gives the changes from the baseline
-    against which the first gain is smallest. Waits are compared with the last baseline only.
+    replay's simplified queue and not the policy. The sentence gives each gain against the baseline
+    that makes it smallest, and the losses against the same as the first gain. Waits are compared
+    with the last baseline only.
     """
     runs = list(baselines.values())
     directions = _clear_changes(metrics, runs, node_hours)
-    first_gain = next((metric for metric, sign in directions.items() if sign < 0), None)
-    nearest = min(baselines, key=lambda label: baselines[label][first_gain][0] if first_gain else 0)
+    nearest = {
+        metric: min(baselines, key=lambda label: baselines[label][metric][0])
+        for metric, sign in directions.items()
+        if sign < 0
+    }
+    used = list(dict.fromkeys(nearest.values())) or list(baselines)
     gains, losses = list[str](), list[str]()
     for metric, sign in directions.items():
-        change = _format_change(metric, metrics[metric], baselines[nearest][metric], sign)
+        base = baselines[nearest.get(metric, used[0])]
+        change = _format_change(metric, metrics[metric], base[metric], sign)
         (gains if sign < 0 else losses).append(change)
     wait_s, base_wait_s = metrics["mean_wait_s"], runs[-1]["mean_wait_s"]
     if _direction(wait_s, base_wait_s, _MIN_WAIT_RISE_SHARE, _MIN_WAIT_RISE_S) > 0:
@@ -77,7 +92,8 @@ def _judge_measured(
     if not gains:
         effect = raised if losses else "made no clear difference"
         return "no gain", f"No gain: {name} would have {effect}."
-    cut = f"Compared with {_BASELINE_NAMES[nearest]}, {name} would have cut {_join_with_and(gains)}"
+    against = "the better of " * (len(used) > 1) + " and ".join(map(POLICY_WORDS.__getitem__, used))
+    cut = f"Compared with {against}, {name} would have cut {_join_with_and(gains)}"
     return ("mixed", f"{cut}, but {raised}.") if losses else ("gain", f"{cut}.")
 
 
