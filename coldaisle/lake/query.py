@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from graphlib import TopologicalSorter
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from coldaisle.core.atomic import write_text
-from coldaisle.core.errors import UsageError
+from coldaisle.core.errors import ColdaisleError, UsageError
 from coldaisle.core.tables import TABLES, Table
 from coldaisle.core.tables.traces import TRACES
 
@@ -64,24 +65,37 @@ def catalogue() -> pl.DataFrame:
     return pl.DataFrame(rows, ["name", "kind", "meaning"], orient="row")
 
 
-def _comments(names: Iterable[str]) -> list[str]:
-    """Return the statements that give views and their columns their descriptions."""
-    statements = []
+def _comments(lake: Lake, names: Iterable[str]) -> Iterator[str]:
+    """Yield the statements that describe views, and the columns of those that are tables."""
     for name in sorted(names):
         table = TABLES.get(name)
         meaning = table.meaning if table else named_queries()[name].meaning
-        statements.append(f"COMMENT ON VIEW {name} IS {_quoted(meaning)}")
-        statements += [
-            f'COMMENT ON COLUMN {name}."{column.name}" IS {_quoted(column.meaning)}'
-            for column in (table.columns if table else ())
-        ]
-    return statements
+        yield f"COMMENT ON VIEW {name} IS {_quoted(meaning)}"
+        for column, text in _meanings(lake, table).items() if table else ():
+            yield f'COMMENT ON COLUMN {name}."{column}" IS {_quoted(text)}'
+
+
+def _meanings(lake: Lake, table: Table) -> dict[str, str]:
+    """Describe a table's declared columns, its `day`, and the single sensors of its last month."""
+    meanings = {column.name: column.meaning for column in table.columns}
+    if not (table.daily and lake.files(table)):
+        return meanings
+    sensors = {column.name: column.members for column in table.columns if column.members}
+    # A query that reads a damaged file will name it.
+    with suppress(ColdaisleError, OSError, pl.exceptions.PolarsError):
+        newest = lake.days(table)[-31:] if sensors else []
+        stored = lake.scan_days(table, newest).collect_schema().names()
+        for name, members in sensors.items():
+            meanings |= dict.fromkeys(members.among(stored), f"One of the sensors behind `{name}`")
+        if "day" in pl.scan_parquet(lake.files(table)[-1], glob=False).collect_schema():
+            meanings.setdefault("day", "UTC day")
+    return meanings
 
 
 def write_views(lake: Lake) -> None:
     """Write lake/views.sql, which defines every view for `duckdb -init lake/views.sql`."""
     views = _views(lake, names := {*TABLES, *named_queries()})
-    views += _comments(name for name in names if name not in TABLES or lake.files(TABLES[name]))
+    views += _comments(lake, (n for n in names if n not in TABLES or lake.files(TABLES[n])))
     write_text(
         lake.root / "views.sql", "SET TimeZone = 'UTC';\n" + "".join(f"{v};\n" for v in views)
     )
@@ -132,7 +146,8 @@ def _execute_query(lakes: Lake | Mapping[str, Lake], text: str, wanted: set[str]
             else:
                 _create_joint_views(db, lakes, wanted)
             if _CATALOGUE.search(text.lower()):
-                db.execute(";".join(_comments(wanted - {TRACES.name})))
+                first = next(iter(_each(lakes)))
+                db.execute(";".join(_comments(first, wanted - {TRACES.name})))
             return _as_frame(db.sql(text))
         except duckdb.Error as error:
             mistakes = duckdb.ParserException | duckdb.CatalogException | duckdb.BinderException

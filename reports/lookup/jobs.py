@@ -30,10 +30,10 @@ from coldaisle.core.tables import (
 from coldaisle.core.tables.aggregates import sum_or_null, weighted_mean
 from coldaisle.core.tables.job_times import HELD_UNTIL, JOB_DAY, UNDATED
 
+from ..gpu_statuses import GPU_NAME, IS_GPU
 from ..links import EVENT_FOLDER
 from ..view import View
 from . import Story
-from .gpus import GPU_NAME, IS_GPU
 
 # Jobs are alike if they agree in these columns.
 _ALIKE = ("user_name", "app", "cpus", "gpus")

@@ -79,8 +79,8 @@ def zone_maps(nodes: pl.DataFrame, margin_c: float) -> list[charts.Spec]:
     if not names:
         return []
     warm, other, none = map(pl.lit, _OTHER_ZONES)
-    rest = pl.when(pl.col("zone").is_null()).then(none)
-    rest = rest.when(excess.median().over("zone") >= margin_c / 2).then(warm).otherwise(other)
+    is_warm = excess.median().over("zone") >= margin_c / 2
+    rest = pl.when(pl.col("zone").is_null()).then(none).when(is_warm).then(warm).otherwise(other)
     rows = nodes.with_columns(value=pl.col("zone").replace_strict(names, default=rest))
     colours = dict(zip(names.values(), _ZONE_COLOURS, strict=False))
     colours |= {name: shade for name, shade in _OTHER_ZONES.items() if name in rows["value"]}

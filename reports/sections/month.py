@@ -94,11 +94,14 @@ def month_section(month: Month, period: Period) -> Section:
     read_h = month.headlines.filter(figure="hours_with_readings")["value"][0] or 0
     lines = month.accounts.with_columns(is_rest=False)
     is_shown = (pl.int_range(pl.len()).over("by") < _LARGEST) | (pl.col("by") == "site")
-    rest = lines.filter(~is_shown).group_by("by")
-    rest = rest.agg(
-        sum_or_null(pl.col(*_AMOUNTS, "kwh_before", "wasted_kwh")),
-        name=pl.format("{} more", pl.len()),
-        is_rest=True,
+    rest = (
+        lines.filter(~is_shown)
+        .group_by("by")
+        .agg(
+            sum_or_null(pl.col(*_AMOUNTS, "kwh_before", "wasted_kwh")),
+            name=pl.format("{} more", pl.len()),
+            is_rest=True,
+        )
     )
     return {
         "headlines": month.headlines.to_dicts(),

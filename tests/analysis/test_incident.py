@@ -78,6 +78,7 @@ def test_only_jobs_that_ran_during_the_event_count_and_each_has_its_own_peak():
         job("brief", 15, 16, start_time=march(5, 15) + timedelta(minutes=5)),
     ]
     steps = readings(inlet=8 * (AFTERNOON & (NODE < "n10"))).with_columns(cpu_c=50.0 + HOUR + DAY)
+    steps = steps.with_columns(cpu_throttled_pct=50.0 * (HOUR == 17))
     event, usual = find(tables_of(steps, jobs), march(5), march(6))
     found = incident.affected_jobs(usual, event, incident.affected_nodes(usual, event))
     assert found["job_id", "affected_nodes", "cpu_max_c", "failed"].rows() == [
@@ -85,3 +86,4 @@ def test_only_jobs_that_ran_during_the_event_count_and_each_has_its_own_peak():
         ("second", ["n01"], 72, False),
         ("brief", ["n01"], None, False),
     ]
+    assert found["throttled_h"].to_list() == pytest.approx([0, 0.5, None])

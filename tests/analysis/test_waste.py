@@ -178,5 +178,5 @@ def test_time_outs_at_a_partitions_limit_get_no_note_and_unknown_waste_is_not_ze
     jobs.drop("state").write_csv(tmp_path / "bare.csv")
     build(tmp_path / "bare", tmp_path / "bare.csv")
     page = Path(coldaisle("report", "--site", tmp_path / "bare", "--month=2025-03").out.strip())
-    assert "The waste is unknown" in page.read_text()
+    assert "The waste is unknown" in page.with_name("details.html").read_text()
     assert pl.read_csv(page.parent / "accounts.csv")["wasted_kwh"].count() == 0

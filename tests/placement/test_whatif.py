@@ -1,6 +1,8 @@
 """Tests of the replay on a whole site: the nightly tables and the `whatif` command."""
 
+import html
 import json
+import shutil
 
 import polars as pl
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from coldaisle import open_site
 from coldaisle.core.hostlist import fold_hostlist
 from coldaisle.synthetic import TIMEZONE, simulate
-from tests.support import build, coldaisle
+from tests.support import build, coldaisle, configure, update
 
 
 def whatif(site, *options):
@@ -91,3 +93,18 @@ def test_the_command_matches_the_nightly_rows_and_applies_cluster_changes(site):
 )
 def test_invalid_options_are_explained(site, options, message):
     assert message in coldaisle("whatif", "--site", site, *options, code=2).err
+
+
+@pytest.mark.slow
+def test_the_placement_page_says_what_preemption_takes_away(site, tmp_path):
+    copy = shutil.copytree(site, tmp_path / "copy", symlinks=True)
+    names = ",".join(open_site(site).table("nodes")["node"])
+    conf = f"PreemptType=preempt/qos\nPreemptMode=REQUEUE\nNodeName={names} CPUs=8\n"
+    (tmp_path / "slurm.conf").write_text(conf)
+    configure(copy, "steering", slurm_conf=str(tmp_path / "slurm.conf"))
+    rows, before = (one.table("whatif") for one in (update(copy, report=True), open_site(site)))
+    unlimited = rows.filter(policy="installed_everywhere").row(0, named=True)
+    assert unlimited["hot_node_hours"] == before.filter(policy="installed")["hot_node_hours"].item()
+    page = html.unescape((copy / "reports" / "placement.html").read_text())
+    assert "Do not steer" in page
+    assert f"Because of its preemption, no job is steered. {unlimited['summary']}" in page

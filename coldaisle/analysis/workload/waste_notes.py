@@ -65,7 +65,7 @@ def waste_notes(waste: pl.DataFrame, currency: str) -> pl.DataFrame:
             total = totals[user]
             lines = [
                 f"Hello {user},\n",
-                " ".join(_opening(total, currency)) + " These are the largest cases:\n",
+                " ".join(_opening(total, currency)) + " The largest cases:\n",
                 *map(_line, rows.head(_MAX_GROUPS).to_dicts()),
                 "\nIf a job is meant to run this way, please ignore its line.",
             ]

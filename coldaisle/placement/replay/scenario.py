@@ -159,8 +159,8 @@ class Scenario:
     def starts(self, policy: str, seed: int = 0, tie_break: int = 0) -> list[Start | None]:
         """Schedule the jobs under a policy. Return each job's start, or None if it cannot run."""
         if (key := (policy, seed, tie_break)) not in self._schedules:
-            lifted = {"max_width": np.inf} if POLICIES[policy].ignores_limits else {}
-            cluster = Cluster(self.model, seed, replace(self.slurm, **lifted), tie_break)
+            widest = np.inf if POLICIES[policy].ignores_limits else self.slurm.max_width
+            cluster = Cluster(self.model, seed, replace(self.slurm, max_width=widest), tie_break)
             self._schedules[key] = schedule(self.queued_jobs, cluster, POLICIES[policy])
         return self._schedules[key]
 
