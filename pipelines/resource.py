@@ -61,6 +61,7 @@ class SiteResource(dg.ConfigurableResource[Run]):
                 write_views(paths.lake)
                 run = Run(paths, executor, self.progress, self._redo_days(), self.verify)
                 yield run
+                write_views(paths.lake)  # The run may have brought new sensors to describe.
                 if run.failures:  # Damage may be why a stage failed.
                     integrity.check_all_next_time(paths.lake)
                 elif "repair" in run.finished:

@@ -56,9 +56,8 @@ def test_a_fortnight_gives_one_event_for_each_opening_and_closing(receiver, tmp_
     paths, before, closings = follow(TICKETS, tmp_path / "site", receiver), set(), 0
     for file in sorted((tmp_path / "raw" / "telemetry").iterdir()):
         shutil.copy(file, live)
-        now = set(update(tmp_path / "site").table("attention")["id"])
         receiver.received.clear()
-        notify_news(paths)
+        now = set(update(tmp_path / "site").table("attention")["id"])
         notify_news(paths)
         events = sorted((body["state"], name) for name, body in receiver.received)
         expected = [("closed", name) for name in before - now]
