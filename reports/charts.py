@@ -128,6 +128,12 @@ def linked(spec: Spec, kind: str, column: str) -> Spec:
     return spec | {"encoding": encoding, "usermeta": {"link": {"kind": kind, "column": column}}}
 
 
+def without_axes(spec: Spec) -> Spec:
+    """Hide a chart's axes."""
+    hidden = {"labels": False, "ticks": False, "domain": False, "titleOpacity": 0}
+    return spec | {"config": _CONFIG | {"axis": hidden}}
+
+
 def reference_lines(marks: Mapping[str, Any]) -> pl.DataFrame:
     """Return a `rules` table from labels and their positions, skipping positions that are None."""
     known = {label: at for label, at in marks.items() if at is not None}

@@ -33,6 +33,7 @@ from coldaisle.core.tables import (
 from coldaisle.core.tables.aggregates import sum_or_null
 from coldaisle.core.tables.attention import BLAMES_NO_NODE
 from coldaisle.core.tables.locations import LOCATION_COLUMNS
+from coldaisle.core.tables.signals import listed_words
 
 from ..gpu_statuses import IS_GPU, gpu_statuses
 from ..view import View
@@ -59,7 +60,7 @@ def node_story(view: View, jobs: pl.DataFrame, wanted: pl.Expr) -> Story:
     hotspots = read(HOTSPOTS).select(
         *("node", "excess_c", "threshold_c", "changed_on", "before_c"),
         wording.CAUSE_LABEL,
-        pl.col("components").list.join(", "),
+        pl.col("components").map_elements(lambda parts: listed_words(list(parts)), pl.String),
     )
     tickets = (
         view.read(ATTENTION)

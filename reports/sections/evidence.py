@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -39,7 +39,7 @@ _OF_LOOPS = {
     "supply": ("supply_c", "Coolant supply, °C"),
     "heat": ("excess_c", "Its chips above their peers, °C"),
 }
-_AT_WORK_PCT = 50
+_AT_WORK_PCT, _AT_REST_PCT = 50, 5
 
 Ticket = Mapping[str, Any]
 
@@ -60,7 +60,10 @@ class Evidence:
     view: View
 
     def chart(self, ticket: Ticket) -> charts.Spec | None:
-        """Return a ticket's chart, or None if there are no readings to show."""
+        """Return a ticket's chart, or None if there are no readings to show.
+
+        `began` is the local time of the onset, as text, if that is known to the minute.
+        """
         lines = self._of_equipment(ticket) or self._of_part(ticket)
         if not lines or not (rows := lines.rows.drop_nulls("value"))["is_own"].any():
             return None
@@ -69,21 +72,27 @@ class Evidence:
         assert isinstance(step, timedelta)
         spacing = step * (1 + (times[-1] - times[0]) // (_MOST_POINTS * step))
         rows = rows.with_columns(pl.col("time").dt.truncate(spacing))
-        own = rows.filter("is_own").group_by("time").agg(value.mean(), series=pl.lit("own"))
+        # A mean would hide the peaks that passed a limit.
+        point = value.mean() if lines.limit is None else value.max()
+        own = rows.filter("is_own").group_by("time").agg(point, series=pl.lit("own"))
         others = (
             rows.filter(~pl.col("is_own"))
             .group_by("time")
             .agg(low=value.quantile(0.1), high=value.quantile(0.9), middle=value.median())
         )
-        began = midnight(ticket["since"])
-        onset = charts.reference_lines({"onset": began if times[0] < began else None})
         local = self.view.in_local_time
+        onset = local(charts.reference_lines({"onset": midnight(ticket["since"])}))
+        if ticket["began"]:
+            onset = onset.with_columns(at=datetime.fromisoformat(ticket["began"]))
+        # A rack's ticket dates from the look-back, which is no onset.
+        is_known = pl.col("at") > local(times.to_frame())["time"][0]
+        onset = onset.filter(is_known, not ticket["id"].startswith("rack-"))
         return charts.chart_with_data(
             charts.evidence(lines.title, lines.others if len(others) else "", lines.limit),
             3,
             rows=local(break_at_gaps(own.sort("time"), spacing)),
             peers=local(others.sort("time")),
-            rules=local(onset),
+            rules=onset,
         )
 
     def _of_equipment(self, ticket: Ticket) -> _Lines | None:
@@ -104,10 +113,10 @@ class Evidence:
             is_own = pl.struct("room", "rack") == place.select("room", "rack").row(0, named=True)
             rows = view.read(RACK_DAYS, view.chart_days).with_columns(is_own=is_own)
             limit = next(iter(rows.filter("is_own")["limit_kw"].tail(1)), None)
-            rows = rows.select(day, "is_own", value="peak_kw")
-            return _Lines(rows, "The rack's daily peak, kW", "other racks", limit)
+            rows = rows.filter("is_own").select(day, "is_own", value="peak_kw")
+            return _Lines(rows, "The rack's daily peak, kW", limit=limit)
         if kind == "room":
-            rows = view.read(ROOM_STEPS, self._days(ticket["since"]))
+            rows = view.read(ROOM_STEPS, self._days(ticket))
             is_own = pl.format("room {}", "room").eq_missing(pl.lit(ticket["place"], pl.String))
             rows = rows.select("time", value="inlet_upper_c", is_own=is_own)
             return _Lines(rows, "The warmest third of the inlets, °C", "other rooms")
@@ -121,7 +130,11 @@ class Evidence:
         parts = (name.rpartition(":") for name in ticket["components"] or ())
         part = next((part for owner, _, part in parts if owner == node), "")
         signal = part.rstrip("0123456789")
-        if signal not in SIGNALS or kind in ("silent", "down", "power"):
+        if kind == "power":
+            return self._readings(ticket, "power_w", "Power at rest, W")
+        if part == "power" and (excess := self._excess(node, part)) is not None:
+            return _Lines(excess, "Heat from its extra power, °C", "peers")
+        if signal not in SIGNALS or kind in ("silent", "down"):
             if "slow_fan" in self._problems.get(node, ()) and kind == "worsened":
                 return self._readings(ticket, "slowest_fan_rpm", "Slowest fan, rpm")
             power = self._readings(ticket, "power_w", "Power, W")
@@ -164,7 +177,7 @@ class Evidence:
     def _readings(self, ticket: Ticket, column: str, title: str) -> _Lines | None:
         """Return a node's readings beside its peers', or a GPU's beside those of its siblings."""
         node = ticket["nodes"][0]
-        steps = self.view.lake.scan_days(NODE_STEPS, self._days(ticket["since"]))
+        steps = self.view.lake.scan_days(NODE_STEPS, self._days(ticket))
         stored, (part, _, ending) = steps.collect_schema().names(), column.partition("_")
         if column not in stored:
             return None
@@ -177,6 +190,8 @@ class Evidence:
             counts = pl.lit(True)
             if ticket["kind"] == "slow" and use in stored:
                 counts = (pl.col(use) >= _AT_WORK_PCT).fill_null(True)
+            if ticket["kind"] == "power" and use in stored:
+                counts = pl.max_horizontal(pl.col("^[cg]pu_pct$")) < _AT_REST_PCT
             is_own = (pl.col("node") == node) & (name == column)
             return steps.select("time", value=pl.when(counts).then(name), is_own=is_own)
 
@@ -184,11 +199,12 @@ class Evidence:
         lines = _Lines(rows, title, "its other GPUs" if is_gpu else "peers")
         return lines if rows.filter("is_own")["value"].count() else None
 
-    def _days(self, since: date) -> list[date]:
-        """Return the days from shortly before an onset, or else the newest ones."""
-        days = self.view.days_back(_MOST_DAYS)
-        stored = set(self.view.lake.days(NODE_STEPS))
-        return [day for day in days if day >= since - _LEAD_IN and day in stored]
+    def _days(self, ticket: Ticket) -> list[date]:
+        """Return the days from shortly before a ticket's onset, or else the newest ones."""
+        first, last = ticket["since"] - _LEAD_IN, self.view.as_of or date.max
+        days = [day for day in self.view.lake.days(NODE_STEPS) if first <= day <= last]
+        # A node that stopped long ago has nothing to show on the newest days.
+        return days[:_MOST_DAYS] if ticket["kind"] == "silent" else days[-_MOST_DAYS:]
 
     def _with_peers(self, node: str) -> list[str]:
         """Return a node, and an even sample of its peers."""

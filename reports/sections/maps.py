@@ -37,7 +37,8 @@ def placed(nodes: pl.DataFrame) -> pl.DataFrame:
         return nodes.drop_nulls("rack").with_columns(row=pl.col("slot").fill_null(order))
     places = {name: n for n, name in enumerate(sorted(nodes["node"], key=natural_order))}
     place, height = pl.col("node").replace_strict(places), min(ceil(len(nodes) ** 0.5), _COLUMN)
-    return nodes.with_columns(rack=(place // height + 1).cast(pl.String), row=place % height + 1)
+    rack = (place // height + 1).cast(pl.String)
+    return nodes.with_columns(rack=rack, row=place % height + 1, is_made_up=True)
 
 
 def ticket_maps(nodes: pl.DataFrame, tickets: pl.DataFrame, margin_c: float) -> list[charts.Spec]:
@@ -106,5 +107,7 @@ def _in_parts(
         cells = rows.filter(pl.col("rack").is_in(shown))
         cells = cells.select("node", "rack", "value", *more, slot="row")
         spec = charts.linked(draw(shown, cells["slot"].n_unique()), "node", "node")
+        if "is_made_up" in rows:
+            spec = charts.without_axes(spec)
         specs.append(charts.chart_with_data(spec, rows=cells))
     return specs

@@ -92,7 +92,11 @@ def month_section(month: Month, period: Period) -> Section:
     """Return what the pages show of a month."""
     hours = (period.end - period.start).total_seconds() / 3600
     read_h = month.headlines.filter(figure="hours_with_readings")["value"][0] or 0
-    lines = month.accounts.with_columns(is_rest=False)
+    hours_before = (period.start - (period.before or period.start)).total_seconds() / 3600
+    before_h = month.headlines.filter(figure="hours_with_readings")["value_before"][0] or 0
+    # A change between months says nothing if either has readings for only a part.
+    compares = not read_h + before_h or min(read_h / hours, before_h / hours_before) >= _WHOLE_SHARE
+    lines = month.accounts.with_columns(pl.when(pl.lit(compares)).then("change"), is_rest=False)
     is_shown = (pl.int_range(pl.len()).over("by") < _LARGEST) | (pl.col("by") == "site")
     rest = (
         lines.filter(~is_shown)

@@ -11,6 +11,8 @@ from ..view import View
 from . import Section
 
 _METRIC_TITLES = {"hot_node_hours": "Hot node-hours", "energy_kwh": "Energy", "edp_js": "EDP"}
+# The replay is doubted if it misses a measurement by this share, and by ten hours or kWh.
+_MOST_ERROR = {"hot_node_hours": 0.35, "energy_kwh": 0.1}
 
 
 def whatif(view: View) -> Section | None:
@@ -54,6 +56,10 @@ def whatif(view: View) -> Section | None:
         "upper_bound": rows["coldaisle"]["summary"],
         "wait_s": (wait_s := rows["first_fit"]["mean_wait_s"] or 0),
         "wait_change_s": (rows["installed"]["mean_wait_s"] or 0) - wait_s,
+        "is_doubtful": any(
+            abs(replayed - measured) > max(_MOST_ERROR.get(metric, 1) * measured, 10)
+            for metric, replayed, measured in view.read(WHATIF_CHECK).drop_nulls().iter_rows()
+        ),
         "knows_slurm": len(slurm) > 0,
         "limits": [name.replace("power", "power saving") for name in limits],
         "unlimited": rows.get("installed_everywhere", {}).get("summary", ""),

@@ -233,4 +233,4 @@ def test_the_overview_gives_each_cluster_its_own_newest_month(week, tmp_path):
     assert energy["month"].to_list() == ["2025-03", "2024-06"]
     assert energy["value"][1] == pytest.approx(48, rel=0.03)
     assert "<b>old</b>" in (tmp_path / "old" / "reports" / "node.html").read_text()
-    assert "With only 2 days of data" in (tmp_path / "old/reports/index.html").read_text()
+    assert "With under a week of data" in (tmp_path / "old/reports/index.html").read_text()

@@ -26,7 +26,7 @@ from .mates import mates_power
 from .norms import gpu_norms, logging_norms, power_norms
 from .power import SOUND_SHARE, fresh_power, is_idle
 from .readings import StepReadings, column_of, gpus_among, is_known
-from .speed import BUSY_PCT, clock_at_limit
+from .speed import clock_at_limit, is_at_work
 from .xids import ranked, unranked
 
 # The columns of `node_steps` that the checks use.
@@ -226,7 +226,8 @@ class _Group:
         # Clocks come in steps, by which their median would jump from day to day.
         usual_mhz = mean(votes.clip(0.95 * middle, 1.05 * middle))
         for gpu in readings.gpus:
-            is_busy, code = readings[f"{gpu}_pct"] >= BUSY_PCT, readings[f"{gpu}_xid"]
+            is_busy = is_at_work(readings[f"{gpu}_pct"], readings[column_of(gpu, "w")])
+            code = readings[f"{gpu}_xid"]
             at_work = is_busy & self._is_today
             counts = {name: highest(readings[f"{gpu}_{name}"]) for name in GPU_HEALTH}
             counts["xid"] = unranked(

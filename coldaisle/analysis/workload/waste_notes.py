@@ -148,7 +148,8 @@ def _line(job: _Job) -> str:
         text += f" {count(job['like_jobs'], 'similar job')} had the same problem."
     if job["all_wasted_kwh"] >= 0.05:
         verb = "used" if job["kind"] == "timed_out" else "wasted"
-        text += f" That {verb} {job['all_wasted_kwh']:,.1f} kWh."
+        subject = "Together they" if job["like_jobs"] else "That"
+        text += f" {subject} {verb} {job['all_wasted_kwh']:,.1f} kWh."
     if requests := list(_requests(job)):
         text += f" Next time, ask for {' and '.join(requests)}."
         fewer_cores = job["kind"] == "idle_cpus" and "core" in requests[0]
