@@ -167,3 +167,11 @@ def test_redfish_says_whose_coolant_or_power_it_is(tmp_path, address, fields, of
 def test_a_version_stays_text(tmp_path, text, software, version):
     tables, _ = read(tmp_path / "a.txt", text)
     assert tables["node_versions"].drop("time").rows() == [("n1", software, version)]
+
+
+@pytest.mark.parametrize(
+    ("file", "column"), [("cdu1.csv", "Supply Air Temp"), ("cdu-and-crah.csv", "Supply Temp")]
+)
+def test_a_cdu_in_a_files_name_does_not_turn_air_into_water(tmp_path, file, column):
+    tables, _ = read(tmp_path / file, f"time,{column}\n2025-03-03T10:00Z,18\n")
+    assert tables["room_readings"]["measure"].to_list() == ["supply_c"]

@@ -1,5 +1,6 @@
 """A facility's equipment, whose sensors have the same names as a node's and mean other things."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from ..vocabulary import Sensor
 _DEVICE = r"(?i)^(?:[^.]*[^a-z.])?(?:{})[a-h]?(?:$|[^a-z])"
 EQUIPMENT, PDU = _DEVICE.format("[er]?pdu|ups|cdu|cra[ch]|chiller"), _DEVICE.format("[er]?pdu")
 CDU_OR_PDU = _DEVICE.format("cdu|[er]?pdu")
+# A sensor or a file with such a word is about air, whatever device its name also has.
+OF_AIR = r"(?i)(?:^|[^a-z])(?:air|cra[ch])(?:$|[^a-z])"
 # A node may be named after the device that serves it, as in `cdu2-node07`.
 _NODE_WORDS = r"(?i)^[^.]*(node|host|gpu|cpu|nid|compute|[^a-z]c?n\d)"
 # What a sensor measures if a device of some kind reports it. A CDU has an inlet on each of its
@@ -51,7 +54,9 @@ def by_reporter(names: pl.Series, readings: Iterable[Readings]) -> Iterator[Read
     for one in readings:
         kind, column = _ON_DEVICES.get(one.sensor.column, ("", ""))
         is_mapped = one.sensor.rank < 0 and not one.sensor.is_room_sensor
-        if kind and not is_mapped and len(such := devices.filter(devices.str.contains(kind))):
+        if re.search(OF_AIR, one.name):
+            yield one
+        elif kind and not is_mapped and len(such := devices.filter(devices.str.contains(kind))):
             yield from one.moved(names.is_in(such.implode()), column)
         elif one.sensor.on_node and of_nodes:
             has_more = pl.any_horizontal(pl.lit(values).is_not_null() for values in of_nodes)

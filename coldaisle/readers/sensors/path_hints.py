@@ -7,7 +7,7 @@ from coldaisle.core.errors import ReadError
 
 from ..context import ParseContext
 from ..rotation import EXTENSIONS, unrotated
-from .equipment import CDU_OR_PDU
+from .equipment import CDU_OR_PDU, OF_AIR
 
 # File extensions, including the numbers that log rotation adds.
 _EXTENSIONS = rf"(\.({EXTENSIONS}|\d{{1,3}}))+$"
@@ -102,8 +102,7 @@ def _stem(context: ParseContext, *, rotated: bool = True) -> str:
 
 def device_from_path(context: ParseContext) -> str:
     """Return the CDU or PDU after which the file is named, or nothing."""
-    if not re.search(
-        CDU_OR_PDU, name := _TIME.sub("", _stem(context, rotated=False)).strip("-_. @")
-    ):
+    name = _TIME.sub("", _stem(context, rotated=False)).strip("-_. @")
+    if not re.search(CDU_OR_PDU, name) or re.search(OF_AIR, name):
         return ""
     return name
