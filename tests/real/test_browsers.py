@@ -103,7 +103,7 @@ def test_a_search_and_its_links_give_the_numbers_of_a_query(browser, hostile):
 
     assert "Did you mean" in search(browser, "sky0022", "Search for")
     assert MARKUP in follow(browser, "sky002", "sky002")
-    assert "no node, job or user" in search(browser, "<b>nothing", "Search for <b>nothing")
+    assert "no node, rack, job or user" in search(browser, "<b>nothing", "Search for <b>nothing")
 
 
 def test_a_page_has_every_word_and_number_that_show_prints(browser, hostile):

@@ -33,4 +33,4 @@ def test_marconi100_inlets_repeat_and_are_warmest_at_the_top(tmp_path):
     assert zones.count() >= 0.4 * len(zones)
     assert "rack_top" in site.table("hotspot_episodes")["extent"]
     assert len(site.table("room_events")) < 10
-    assert "The top three slots" in (tmp_path / "reports" / "index.html").read_text()
+    assert "The top three slots" in (tmp_path / "reports" / "heat.html").read_text()
