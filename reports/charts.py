@@ -371,6 +371,14 @@ def evidence(title: str, others: str, limit: float | None) -> Spec:
 
     `rows` has time and value, `peers` has time, low, middle and high, and `rules` marks times.
     """
+    notes = [others and f"grey: {others}", limit is not None and "orange: limit"]
+    heading = {"text": title, "subtitle": "; ".join(note for note in notes if note)}
+    style = {"fontSize": 11, "fontWeight": "normal", "offset": 3}
+    return _untitled_evidence(limit) | {"title": heading | style}
+
+
+@cache
+def _untitled_evidence(limit: float | None) -> Spec:
     x = _time_axis("time", ticks=3)
 
     def y(field: str) -> alt.Y:
@@ -378,7 +386,7 @@ def evidence(title: str, others: str, limit: float | None) -> Spec:
         return alt.Y(f"{field}:Q", title=None, scale=alt.Scale(zero=False), axis=axis)
 
     own, peers = alt.Chart(_ROWS), alt.Chart(_PEERS).encode(x=x)
-    tooltip = [_time_tooltip("time"), _number_tooltip("value", title)]
+    tooltip = [_time_tooltip("time"), _number_tooltip("value", "value")]
     layers = [
         peers.mark_area(color=GREY, opacity=0.7).encode(y=y("low"), y2="high:Q"),
         peers.mark_line(color=_QUIET, strokeWidth=0.7).encode(y=y("middle")),
@@ -386,14 +394,9 @@ def evidence(title: str, others: str, limit: float | None) -> Spec:
         own.mark_circle(color=_ALARM, size=5, opacity=1).encode(x=x, y=y("value"), tooltip=tooltip),
         alt.Chart(_RULES).mark_rule(strokeDash=[3, 2]).encode(x=_time_axis("at", ticks=3)),
     ]
-    notes = [f"grey: {others}"] if others else []
     if limit is not None:
         layers.append(own.mark_rule(color=ORANGE).encode(y=alt.datum(limit)))
-        notes.append("orange: limit")
-    heading = alt.Title(
-        title, subtitle="; ".join(notes), fontSize=11, fontWeight="normal", offset=3
-    )
-    spec = _to_spec(alt.layer(*layers), heading, 125)
+    spec = _to_spec(alt.layer(*layers), "", 125)
     return spec | {"width": 230, "autosize": {"type": "fit", "contains": "padding"}, "padding": 2}
 
 
@@ -483,6 +486,6 @@ def _colour_by(field: str, colours: Mapping[str, str]) -> alt.Color:
     )
 
 
-def _to_spec(chart: Any, title: str | alt.Title, height: int) -> Spec:
+def _to_spec(chart: Any, title: str, height: int) -> Spec:
     sized = chart.properties(width="container", height=height, title=title)
     return dict(sized.to_dict(validate=False)) | {"config": _CONFIG}
