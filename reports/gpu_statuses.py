@@ -3,6 +3,7 @@
 import polars as pl
 
 from coldaisle.core.tables import COMPONENTS, HEALTH_EPISODES, HOTSPOTS, NODE_SHIFTS, NODE_STATUS
+from coldaisle.core.tables.attention import NOT_MEASURED
 
 from .view import View
 
@@ -11,8 +12,6 @@ GPU_NAME = pl.format(
     "{}:{}", "node", pl.col("component").str.strip_prefix("gpu").replace("", "0")
 ).alias("gpu")
 IS_GPU = pl.col("component").str.starts_with("gpu")
-# Nothing is known about the GPUs of a node with one of these statuses, unless they have failed.
-_UNREAD = ("retired", "down", "off", "silent", "unjudged")
 
 
 def gpu_statuses(view: View) -> pl.DataFrame:
@@ -39,7 +38,7 @@ def gpu_statuses(view: View) -> pl.DataFrame:
 
     status = pl.coalesce(
         pl.when(shows("fault")).then(pl.lit("fault")),
-        pl.when(pl.col("status").is_in(_UNREAD)).then("status"),
+        pl.when(pl.col("status").is_in(NOT_MEASURED)).then("status"),
         *(pl.when(shows(name)).then(pl.lit(name)) for name in signs),
         pl.lit("normal"),
     )

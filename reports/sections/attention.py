@@ -13,7 +13,7 @@ from coldaisle.core.tables import (
     NODE_THERMAL,
     STATUSES,
 )
-from coldaisle.core.tables.attention import BLAMES_NO_NODE
+from coldaisle.core.tables.attention import BLAMES_NO_NODE, NOT_MEASURED
 
 from ..gpu_statuses import gpu_statuses
 from ..view import View
@@ -21,8 +21,6 @@ from . import Section
 from .evidence import Evidence
 from .room import COMPARED
 
-# A node with one of these statuses has no present temperatures to compare with its peers'.
-_NOT_MEASURED = ("retired", "down", "off", "silent", "unjudged")
 # This many tickets have a chart.
 _CHARTED = 30
 # Evidence of at most this many characters is shown whole.
@@ -40,7 +38,7 @@ _BEFORE_COMMANDS = re.compile(r"(?<=\.) (?=(?:(?!\. ).)*`(?:coldaisle|scontrol) 
 def first_screen(view: View) -> Section:
     """Return the errors in the inputs, the tickets by rank, and the nodes not fully judged."""
     tickets, nodes = view.read(ATTENTION).sort("rank"), view.read(NODE_STATUS)
-    measured = nodes.filter(~pl.col("status").is_in(_NOT_MEASURED))
+    measured = nodes.filter(~pl.col("status").is_in(NOT_MEASURED))
     # A list of sockets and GPUs says more than the list of nodes does. A list of inlets does not.
     chips = pl.col("components").list.filter(pl.element().str.contains(r":\D+\d+$"))
     counts = dict(nodes["status"].value_counts().rows())

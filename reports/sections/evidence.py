@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from coldaisle.analysis.health.speed import BUSY_PCT
 from coldaisle.core.days import midnight
 from coldaisle.core.tables import (
     COMPONENT_WINDOWS,
@@ -39,7 +40,7 @@ _OF_LOOPS = {
     "supply": ("supply_c", "Coolant supply, °C"),
     "heat": ("excess_c", "Its chips above their peers, °C"),
 }
-_AT_WORK_PCT, _AT_REST_PCT = 50, 5
+_AT_REST_PCT = 5
 
 Ticket = Mapping[str, Any]
 
@@ -189,7 +190,7 @@ class Evidence:
             use = f"{name.partition('_')[0]}_pct" if is_gpu else "cpu_pct"
             counts = pl.lit(True)
             if ticket["kind"] == "slow" and use in stored:
-                counts = (pl.col(use) >= _AT_WORK_PCT).fill_null(True)
+                counts = (pl.col(use) >= BUSY_PCT).fill_null(True)
             if ticket["kind"] == "power" and use in stored:
                 counts = pl.max_horizontal(pl.col("^[cg]pu_pct$")) < _AT_REST_PCT
             is_own = (pl.col("node") == node) & (name == column)

@@ -28,7 +28,7 @@ from ..lookback import recent_job_days
 from .holdings import accounted_days, holdings_on
 from .job_energy import CHARGED_J
 from .ledger import split_energy
-from .totals import IS_RUNNING
+from .totals import IS_OPEN
 
 _DAY = timedelta(days=1)
 
@@ -92,8 +92,7 @@ def newest_job_time(tables: Tables) -> pl.Expr:
 
 def with_time_so_far(jobs: pl.DataFrame, tables: Tables) -> pl.DataFrame:
     """Add `running_until` for the running jobs whose records do not say how long they have run."""
-    is_open = IS_RUNNING & pl.col("elapsed_s").is_null()
-    return jobs.with_columns(running_until=pl.when(is_open).then(newest_job_time(tables)))
+    return jobs.with_columns(running_until=pl.when(IS_OPEN).then(newest_job_time(tables)))
 
 
 def waste_between(jobs: pl.DataFrame, waste: pl.DataFrame) -> pl.DataFrame:

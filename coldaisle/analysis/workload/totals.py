@@ -18,6 +18,8 @@ _CORES_PER_GPU = 32
 _LEAST_WEIGHT = 1e-6
 _USES = ("cpu_use", "mem_use")
 IS_RUNNING = pl.col("end_time").is_null() & pl.col("state").is_in(UNFINISHED_STATES).fill_null(True)
+# A running job whose record does not say how long it has run.
+IS_OPEN = IS_RUNNING & pl.col("elapsed_s").is_null()
 
 
 def with_costs(jobs: pl.DataFrame, rates: Rates) -> pl.DataFrame:
@@ -31,8 +33,8 @@ def with_costs(jobs: pl.DataFrame, rates: Rates) -> pl.DataFrame:
 def job_totals(jobs: pl.DataFrame, settings: Workload) -> pl.DataFrame:
     """Return `job_totals`. `jobs` must be joined to `job_profiles`, and come from `with_costs`."""
     start, weight, cpus = pl.col("start_time"), pl.col("weight"), pl.col("cpus")
-    last, is_open = pl.coalesce("end_time", start), IS_RUNNING & pl.col("elapsed_s").is_null()
-    hours = pl.when(is_open, start.is_not_null()).then(1).otherwise(pl.col("elapsed_s") / 3600)
+    last = pl.coalesce("end_time", start)
+    hours = pl.when(IS_OPEN, start.is_not_null()).then(1).otherwise(pl.col("elapsed_s") / 3600)
     size = cpus.fill_null(1) + _CORES_PER_GPU * pl.col("gpus").fill_null(0)
     node_s = (
         pl.col("elapsed_s")
@@ -41,10 +43,10 @@ def job_totals(jobs: pl.DataFrame, settings: Workload) -> pl.DataFrame:
     )
     totals = (
         jobs.with_columns(
-            JOB_DAY, started=start.is_not_null(), running_since=pl.when(is_open).then(start)
+            JOB_DAY, started=start.is_not_null(), running_since=pl.when(IS_OPEN).then(start)
         )
         .with_columns(
-            weight=(hours * size + _LEAST_WEIGHT * ~is_open)
+            weight=(hours * size + _LEAST_WEIGHT * ~IS_OPEN)
             * _fading(last.max().over(JOB_TOTALS.key) - last, settings),
             core_hours=hours * cpus,
             gpu_hours=pl.when(pl.col("gpus") > 0).then(hours * pl.col("gpus")),

@@ -60,7 +60,7 @@ def waste_notes(waste: pl.DataFrame, currency: str) -> pl.DataFrame:
     )
     notes = []
     for (user,), rows in groups.group_by("user_name"):
-        _, kwh, gpu_hours, hours = rows.select(pl.sum("^all_.*$")).row(0)
+        kwh, gpu_hours, hours = rows.select(pl.sum("all_wasted_kwh", "^all_.*_hours$")).row(0)
         if kwh >= _MIN_KWH or (not kwh and hours + gpu_hours >= _MIN_HOURS):
             total = totals[user]
             lines = [

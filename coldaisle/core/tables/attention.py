@@ -32,6 +32,8 @@ STATUSES = (
     "normal",
     "unjudged",
 )
+# A node with one of these statuses has no present temperatures.
+NOT_MEASURED = ("retired", "down", "off", "silent", "unjudged")
 # A node with one of these problems comes last for every job. The worst is first.
 UNFIT = ("down", "fault", "slow", "throttling")
 CHANGE_KINDS = (
