@@ -12,7 +12,8 @@ Ticket = dict[str, Any]
 
 def as_tickets(attention: pl.DataFrame) -> dict[str, Ticket]:
     """Return the rows of `attention` by their ids, with the worst first."""
-    rows = attention.sort("rank").with_columns(pl.col("since").cast(pl.String)).drop("harm")
+    times = pl.col("since").cast(pl.String), pl.col("began_at").dt.to_string("%FT%TZ")
+    rows = attention.sort("rank").with_columns(times).drop("harm")
     return {row["id"]: row for row in rows.to_dicts()}
 
 

@@ -4,7 +4,7 @@ A chart function returns a specification without data. Its docstring names the t
 `rules` or `peers`) and the columns that the chart expects. Pass the tables to `chart_with_data`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -29,7 +29,7 @@ GREY = "var(--grey)"
 INK = "var(--ink)"
 FAINT = "var(--panel)"
 _ALARM = "var(--alarm)"
-_PAPER = "var(--paper)"
+PAPER = "var(--paper)"
 _QUIET = "var(--quiet)"
 BAND_COLOURS = {"hot": RED, "warm": ORANGE, "normal": GREY, "cool": BLUE}
 INTENSITY_COLOURS = {
@@ -40,16 +40,8 @@ INTENSITY_COLOURS = {
     "light": ORANGE,
     "unknown": GREY,
 }
-# The scale from cooler to warmer. Its middle is nearly transparent, and so suits both themes.
-_COOL_TO_WARM = [
-    "rgba(33, 113, 200, 1)",
-    "rgba(70, 150, 220, 0.6)",
-    "rgba(150, 150, 150, 0.16)",
-    "rgba(240, 120, 70, 0.65)",
-    "rgba(205, 35, 35, 1)",
-]
 # A chart's main table.
-_ROWS = alt.NamedData("rows")
+ROWS = alt.NamedData("rows")
 # The table of labelled reference lines or points. Vega-Lite calls a straight line a rule.
 _RULES = alt.NamedData("rules")
 # The table of the peers' readings, for comparison with one node.
@@ -148,16 +140,16 @@ def time_lines(
     `rows` has time, series and value. `rules` marks times with vertical lines.
     """
     curves = (
-        alt.Chart(_ROWS)
+        alt.Chart(ROWS)
         .mark_line(strokeWidth=1.5, point=dots and {"size": 18})
         .encode(
-            x=_time_axis("time"),
+            x=time_axis("time"),
             y=alt.Y("value:Q", title=unit, scale=alt.Scale(zero=zero)),
-            color=_colour_by("series", colours),
-            tooltip=["series:N", _time_tooltip("time"), _number_tooltip("value", unit)],
+            color=colour_by("series", colours),
+            tooltip=["series:N", time_tooltip("time"), number_tooltip("value", unit)],
         )
     )
-    return _to_spec(alt.layer(curves, *_vertical_lines(_time_axis("at"))), title, 200)
+    return to_spec(alt.layer(curves, *_vertical_lines(time_axis("at"))), title, 200)
 
 
 def histogram(title: str, colours: Mapping[str, str], *, log: bool = False) -> Spec:
@@ -167,7 +159,7 @@ def histogram(title: str, colours: Mapping[str, str], *, log: bool = False) -> S
     """
     scale = alt.Scale(type="log") if log else alt.Scale()
     curves = (
-        alt.Chart(_ROWS)
+        alt.Chart(ROWS)
         .mark_line(interpolate="step", strokeWidth=1.5)
         .encode(
             x=alt.X("degrees:Q", title="°C", scale=alt.Scale(zero=False)),
@@ -177,15 +169,15 @@ def histogram(title: str, colours: Mapping[str, str], *, log: bool = False) -> S
                 scale=scale,
                 axis=alt.Axis(format="~g", tickCount=5),
             ),
-            color=_colour_by("series", colours),
+            color=colour_by("series", colours),
             tooltip=[
                 "series:N",
-                _number_tooltip("degrees", "°C"),
-                _number_tooltip("percent", "%", 2),
+                number_tooltip("degrees", "°C"),
+                number_tooltip("percent", "%", 2),
             ],
         )
     )
-    return _to_spec(alt.layer(curves, *_vertical_lines(alt.X("at:Q", title="°C"))), title, 200)
+    return to_spec(alt.layer(curves, *_vertical_lines(alt.X("at:Q", title="°C"))), title, 200)
 
 
 def stacked_bars(title: str, unit: str, colours: Mapping[str, str]) -> Spec:
@@ -195,18 +187,18 @@ def stacked_bars(title: str, unit: str, colours: Mapping[str, str]) -> Spec:
     """
     axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=12)
     chart = (
-        alt.Chart(_ROWS)
+        alt.Chart(ROWS)
         .mark_bar()
         .transform_window(order="row_number()")
         .encode(
             x=alt.X("period:O", title=None, sort=None, axis=axis),
             y=alt.Y("value:Q", title=unit),
-            color=_colour_by("series", colours),
+            color=colour_by("series", colours),
             order="order:Q",
-            tooltip=["period:O", "series:N", _number_tooltip("value", unit)],
+            tooltip=["period:O", "series:N", number_tooltip("value", unit)],
         )
     )
-    return _to_spec(chart, title, 200)
+    return to_spec(chart, title, 200)
 
 
 def bars(title: str, unit: str, colours: Mapping[str, str], height: int, axis: str = "") -> Spec:
@@ -216,16 +208,16 @@ def bars(title: str, unit: str, colours: Mapping[str, str], height: int, axis: s
     axis of names.
     """
     chart = (
-        alt.Chart(_ROWS)
+        alt.Chart(ROWS)
         .mark_bar()
         .encode(
             x=alt.X("value:Q", title=unit),
             y=alt.Y("name:N", sort=None, title=axis or None, axis=alt.Axis(labelOverlap=True)),
-            color=_colour_by("series", colours),
-            tooltip=["name:N", "series:N", _number_tooltip("value", unit)],
+            color=colour_by("series", colours),
+            tooltip=["name:N", "series:N", number_tooltip("value", unit)],
         )
     )
-    return _to_spec(chart, title, height)
+    return to_spec(chart, title, height)
 
 
 def intervals(unit: str, colours: Mapping[str, str], height: int) -> Spec:
@@ -233,20 +225,20 @@ def intervals(unit: str, colours: Mapping[str, str], height: int) -> Spec:
 
     `rows` has name, series, value, low and high, and is drawn from the top down.
     """
-    rows = alt.Chart(_ROWS).encode(
+    rows = alt.Chart(ROWS).encode(
         y=alt.Y("name:N", sort=None, title=None, axis=alt.Axis(labelLimit=260)),
-        color=_colour_by("series", colours),
+        color=colour_by("series", colours),
         tooltip=[
             "name:N",
-            *(_number_tooltip(name, f"{name}, %", 2) for name in ("value", "low", "high")),
+            *(number_tooltip(name, f"{name}, %", 2) for name in ("value", "low", "high")),
         ],
     )
     layers = (
-        alt.Chart(_ROWS).mark_rule(color=GREY).encode(x=alt.datum(0)),
+        alt.Chart(ROWS).mark_rule(color=GREY).encode(x=alt.datum(0)),
         rows.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=unit), x2="high:Q"),
         rows.mark_circle(size=70, opacity=1).encode(x=alt.X("value:Q", title=unit)),
     )
-    return _to_spec(alt.layer(*layers), "", height)
+    return to_spec(alt.layer(*layers), "", height)
 
 
 def curves(
@@ -260,22 +252,22 @@ def curves(
     y = alt.Y("y:Q", title=y_title, scale=alt.Scale(zero=False))
     marks = alt.Chart(_RULES).encode(x=x, y=y)
     layers = (
-        alt.Chart(_ROWS)
+        alt.Chart(ROWS)
         .mark_line(strokeWidth=1.5, point=dots and {"size": 18})
         .encode(
             x=x,
             y=y,
-            color=_colour_by("series", colours),
+            color=colour_by("series", colours),
             tooltip=[
                 "series:N",
-                _number_tooltip("x", x_title, 5),
-                _number_tooltip("y", y_title, 5),
+                number_tooltip("x", x_title, 5),
+                number_tooltip("y", y_title, 5),
             ],
         ),
         marks.mark_point(shape="diamond", filled=True, color=INK, size=90, opacity=1),
         marks.mark_text(align="left", dx=8, dy=-8).encode(text="label:N"),
     )
-    return _to_spec(alt.layer(*layers), title, 280)
+    return to_spec(alt.layer(*layers), title, 280)
 
 
 def scatter(title: str, x_title: str, y_title: str, colours: Mapping[str, str]) -> Spec:
@@ -286,7 +278,7 @@ def scatter(title: str, x_title: str, y_title: str, colours: Mapping[str, str]) 
     """
     x = alt.X("x:Q", title=x_title, scale=alt.Scale(zero=False))
     y = alt.Y("y:Q", title=y_title, scale=alt.Scale(zero=False))
-    colour = _colour_by("series", colours)
+    colour = colour_by("series", colours)
     peers = alt.Chart(_PEERS).encode(x=x)
     level = alt.Chart(_RULES).encode(y=alt.Y("at:Q", title=y_title))
     layers = (
@@ -294,76 +286,11 @@ def scatter(title: str, x_title: str, y_title: str, colours: Mapping[str, str]) 
             y=alt.Y("low:Q", title=y_title), y2="high:Q"
         ),
         peers.mark_line().encode(y=y, color=colour),
-        alt.Chart(_ROWS).mark_circle(size=22, opacity=0.6).encode(x=x, y=y, color=colour),
+        alt.Chart(ROWS).mark_circle(size=22, opacity=0.6).encode(x=x, y=y, color=colour),
         level.mark_rule(strokeDash=[4, 3]),
         level.mark_text(align="left", x=4, dy=-6).encode(text="label:N"),
     )
-    return _to_spec(alt.layer(*layers), title, 240)
-
-
-def rack_map(title: str, limit_c: float, racks: Sequence[str], slots: int) -> Spec:
-    """Return a heat map with one cell for each node, arranged by rack and slot.
-
-    `rows` has node, rack, slot, value, hot and label. A hot node gets a diamond, and a label is
-    drawn in a circle. The colour scale runs from -`limit_c` to +`limit_c`.
-    """
-    grid = _rack_grid(racks, alt.Tooltip("value:Q", title="°C", format="+.1f"))
-    scale = alt.Scale(
-        range=_COOL_TO_WARM,
-        domain=[limit_c * n / 2 for n in range(-2, 3)],
-        interpolate="rgb",
-        clamp=True,
-    )
-    legend = alt.Legend(orient="right", format="+d", gradientLength=100, offset=12)
-    labelled = grid.transform_filter("datum.label")
-    layers = (
-        grid.mark_rect(stroke=_PAPER, strokeWidth=0.5, aria=False).encode(
-            color=alt.Color("value:Q", scale=scale, title="°C", legend=legend)
-        ),
-        grid.transform_filter("datum.hot").mark_point(
-            shape="diamond", filled=True, color=INK, stroke=_PAPER, strokeWidth=0.7, opacity=1
-        ),
-        labelled.mark_circle(size=360, color=INK, stroke=_PAPER, opacity=1),
-        labelled.mark_text(color=_PAPER, fontWeight="bold", dy=1).encode(text="label:N"),
-    )
-    return _to_spec(alt.layer(*layers), title, _map_height(slots))
-
-
-def zone_map(title: str, colours: Mapping[str, str], racks: Sequence[str], slots: int) -> Spec:
-    """Return a map like `rack_map`, whose `rows` have a zone, and a name in `colours` as value."""
-    cells = _rack_grid(racks, alt.Tooltip("zone:N")).mark_rect(
-        stroke=_PAPER, strokeWidth=0.5, aria=False
-    )
-    return _to_spec(cells.encode(color=_colour_by("value", colours)), title, _map_height(slots))
-
-
-def _rack_grid(racks: Sequence[str], tooltip: alt.Tooltip) -> alt.Chart:
-    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
-    return alt.Chart(_ROWS).encode(
-        x=alt.X("rack:O", scale=alt.Scale(domain=racks), title="Rack", axis=axis),
-        y=alt.Y("slot:O", sort="descending", title="Slot", axis=axis),
-        tooltip=["node:N", "rack:N", "slot:O", tooltip],
-    )
-
-
-def _map_height(slots: int) -> int:
-    return min(max(13 * slots, 120), 360)
-
-
-def band_grid(title: str, nodes: Sequence[str]) -> Spec:
-    """Return a grid of nodes by window. `rows` has node, start, end, band and excess_c."""
-    chart = (
-        alt.Chart(_ROWS)
-        .mark_rect(stroke=_PAPER, strokeWidth=0.5, aria=False)
-        .encode(
-            x=_time_axis("start"),
-            x2="end:T",
-            y=alt.Y("node:N", scale=alt.Scale(domain=nodes), title=None),
-            color=_colour_by("band", BAND_COLOURS),
-            tooltip=["node:N", _time_tooltip("start"), _number_tooltip("excess_c", "Excess °C")],
-        )
-    )
-    return _to_spec(chart, title, max(13 * len(nodes), 26))
+    return to_spec(alt.layer(*layers), title, 240)
 
 
 def evidence(title: str, others: str, limit: float | None) -> Spec:
@@ -379,57 +306,25 @@ def evidence(title: str, others: str, limit: float | None) -> Spec:
 
 @cache
 def _untitled_evidence(limit: float | None) -> Spec:
-    x = _time_axis("time", ticks=3)
+    x = time_axis("time", ticks=3)
 
     def y(field: str) -> alt.Y:
         axis = alt.Axis(tickCount=3, grid=False)
         return alt.Y(f"{field}:Q", title=None, scale=alt.Scale(zero=False), axis=axis)
 
-    own, peers = alt.Chart(_ROWS), alt.Chart(_PEERS).encode(x=x)
-    tooltip = [_time_tooltip("time"), _number_tooltip("value", "value")]
+    own, peers = alt.Chart(ROWS), alt.Chart(_PEERS).encode(x=x)
+    tooltip = [time_tooltip("time"), number_tooltip("value", "value")]
     layers = [
         peers.mark_area(color=GREY, opacity=0.7).encode(y=y("low"), y2="high:Q"),
         peers.mark_line(color=_QUIET, strokeWidth=0.7).encode(y=y("middle")),
         own.mark_line(color=_ALARM, strokeWidth=1.5).encode(x=x, y=y("value")),
         own.mark_circle(color=_ALARM, size=5, opacity=1).encode(x=x, y=y("value"), tooltip=tooltip),
-        alt.Chart(_RULES).mark_rule(strokeDash=[3, 2]).encode(x=_time_axis("at", ticks=3)),
+        alt.Chart(_RULES).mark_rule(strokeDash=[3, 2]).encode(x=time_axis("at", ticks=3)),
     ]
     if limit is not None:
         layers.append(own.mark_rule(color=ORANGE).encode(y=alt.datum(limit)))
-    spec = _to_spec(alt.layer(*layers), "", 125)
+    spec = to_spec(alt.layer(*layers), "", 125)
     return spec | {"width": 230, "autosize": {"type": "fit", "contains": "padding"}, "padding": 2}
-
-
-@cache
-def edp_surface(x_title: str, height: int) -> Spec:
-    """Return a heat map of one application's EDP at each setting.
-
-    `rows` has x, y, value, basis and chosen. The value is the EDP divided by the lowest EDP, so it
-    is 1 or more. A predicted cell gets a dot, and the chosen cell gets a diamond.
-    """
-    axis = alt.Axis(labelAngle=0, labelOverlap=True, labelSeparation=6)
-    grid = alt.Chart(_ROWS).encode(
-        x=alt.X("x:O", title=x_title, axis=axis),
-        y=alt.Y("y:N", sort=None, title=None, axis=axis),
-        tooltip=[
-            alt.Tooltip("x:O", title=x_title),
-            alt.Tooltip("y:N", title="Node type and other settings"),
-            _number_tooltip("value", "Times the lowest EDP"),
-            "basis:N",
-        ],
-    )
-    scale = alt.Scale(type="log", scheme="viridis", reverse=True, domain=[1, 4], clamp=True)
-    legend = alt.Legend(orient="right", values=[1, 2, 4], gradientLength=max(height, 40))
-    layers = (
-        grid.mark_rect(aria=False).encode(
-            color=alt.Color("value:Q", scale=scale, legend=legend, title=None)
-        ),
-        grid.transform_filter("datum.basis == 'predicted'").mark_circle(color="white", size=14),
-        grid.transform_filter("datum.chosen").mark_point(
-            shape="diamond", filled=True, color="black", size=90, opacity=1
-        ),
-    )
-    return _to_spec(alt.layer(*layers), "", height)
 
 
 def band_shares() -> Spec:
@@ -439,32 +334,32 @@ def band_shares() -> Spec:
     the stacked bar, in percent.
     """
     chart = (
-        alt.Chart(_ROWS)
+        alt.Chart(ROWS)
         .mark_rect()
         .encode(
-            x=_time_axis("start"),
+            x=time_axis("start"),
             x2="end:T",
             y=alt.Y("low:Q", title="% of nodes", scale=alt.Scale(domain=[0, 100])),
             y2="high:Q",
-            color=_colour_by("band", BAND_COLOURS),
-            tooltip=[_time_tooltip("start"), "band:N", "nodes:Q"],
+            color=colour_by("band", BAND_COLOURS),
+            tooltip=[time_tooltip("start"), "band:N", "nodes:Q"],
         )
     )
-    return _to_spec(chart, "", 150)
+    return to_spec(chart, "", 150)
 
 
-def _time_axis(field: str, ticks: int = 7) -> alt.X:
+def time_axis(field: str, ticks: int = 7) -> alt.X:
     axis = alt.Axis(
         grid=False, format=_TIME_FORMATS, labelSeparation=8, labelOverlap=True, tickCount=ticks
     )
     return alt.X(f"{field}:T", title=None, scale=alt.Scale(type="utc"), axis=axis)
 
 
-def _time_tooltip(field: str) -> alt.Tooltip:
+def time_tooltip(field: str) -> alt.Tooltip:
     return alt.Tooltip(f"{field}:T", title="time", formatType="utc", format="%Y-%m-%d %H:%M")
 
 
-def _number_tooltip(field: str, title: str, digits: int = 3) -> alt.Tooltip:
+def number_tooltip(field: str, title: str, digits: int = 3) -> alt.Tooltip:
     """Return a tooltip with no more significant digits than a reading or a model can support."""
     return alt.Tooltip(f"{field}:Q", title=title, format=f",.{digits}~r")
 
@@ -476,7 +371,7 @@ def _vertical_lines(x: alt.X) -> tuple[alt.Chart, alt.Chart]:
     return at.mark_rule(strokeDash=[4, 3], color=INK), label
 
 
-def _colour_by(field: str, colours: Mapping[str, str]) -> alt.Color:
+def colour_by(field: str, colours: Mapping[str, str]) -> alt.Color:
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
     return alt.Color(
         f"{field}:N",
@@ -486,6 +381,6 @@ def _colour_by(field: str, colours: Mapping[str, str]) -> alt.Color:
     )
 
 
-def _to_spec(chart: Any, title: str, height: int) -> Spec:
+def to_spec(chart: Any, title: str, height: int) -> Spec:
     sized = chart.properties(width="container", height=height, title=title)
     return dict(sized.to_dict(validate=False)) | {"config": _CONFIG}

@@ -14,6 +14,7 @@ from coldaisle.core.tables import (
     ENERGY_LEDGER,
     FACILITY_DAYS,
     FINDINGS,
+    GPU_STATUS,
     HOTSPOTS,
     JOB_WASTE,
     LOST_HOURS,
@@ -28,7 +29,6 @@ from coldaisle.core.tables import (
 )
 from coldaisle.core.tables.aggregates import sum_or_null
 
-from .gpu_statuses import gpu_statuses
 from .sections.energy import on_one_basis
 from .view import View
 
@@ -89,7 +89,7 @@ def _gauges(view: View) -> Iterator[tuple[str, str, pl.DataFrame]]:
     yield (
         "gpu_status",
         "1 for each GPU, with its status as a label.",
-        gpu_statuses(view).select(
+        view.read(GPU_STATUS).select(
             "node", "uuid", "status", one, gpu=pl.col("number").cast(pl.String)
         ),
     )

@@ -1,4 +1,7 @@
 -- Energy charged to each application's jobs. `coverage` is the share of their node time with known energy.
+-- As in jobs: app
+-- As in energy_by_user: jobs, core_hours, energy_kwh, coverage, metered_kwh, gpu_hours
+
 WITH sums AS (
     SELECT
         app,

@@ -1,4 +1,12 @@
 -- Energy charged to each user's jobs. `coverage` is the share of their node time with known energy.
+-- As in jobs: user_name
+-- jobs: Number of jobs
+-- core_hours: Core-hours of all the jobs, with running jobs so far
+-- energy_kwh: Energy of the jobs, with estimates for gaps in their readings
+-- coverage: Share of the jobs' node time with known energy, 0 to 1
+-- metered_kwh: The part of that energy that was measured
+-- gpu_hours: GPU-hours of all the jobs, with running jobs so far
+
 WITH sums AS (
     SELECT
         user_name,

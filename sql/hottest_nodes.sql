@@ -1,4 +1,13 @@
 -- The top 20 nodes by CPU excess over their peers at equal load (or else inlet excess), with last week's temperatures. A node with one hot socket may be missing.
+-- As in nodes: node, rack, slot, node_type
+-- As in node_thermal: load_heat_c, inlet_excess_c
+-- As in node_status: status
+-- mean_cpu_c: Mean CPU temperature in the last week
+-- max_cpu_c: Highest CPU temperature in the last week
+-- mean_inlet_c: Mean inlet temperature in the last week
+-- mean_power_w: Mean power in the last week
+-- is_hotspot: Whether the node is in `hotspots`
+
 SELECT
     node,
     rack,

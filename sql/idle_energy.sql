@@ -1,4 +1,8 @@
 -- Each day's idle energy (of unallocated cores) and unattributed energy (that no job explains).
+-- As in energy_ledger: metered_kwh, idle_kwh, unattributed_kwh, coverage
+-- day: UTC day
+-- idle_pct: Idle energy as a percentage of the metered energy
+
 SELECT
     day,
     metered_kwh,

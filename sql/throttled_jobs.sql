@@ -1,4 +1,7 @@
 -- The jobs whose nodes were throttled by heat or capped by power, and the clock lost over each run
+-- As in jobs: job_id, attempt, user_name, app
+-- As in job_throttling: observed_h, cpu_throttled_h, cpu_clock_lost_pct, gpu_throttled_h, gpu_clock_lost_pct, gpu_capped_h
+
 SELECT
     job_id,
     attempt,

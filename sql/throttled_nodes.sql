@@ -1,4 +1,8 @@
 -- Each node's hours of thermal throttling and of power capping, and the clock lost while throttled
+-- As in node_days: node, cpu_throttled_h, cpu_clock_lost_pct, gpu_throttled_h, gpu_clock_lost_pct, gpu_capped_h
+-- first_day: The first day on which it was throttled or capped
+-- last_day: The last such day
+
 SELECT
     node,
     min(day) AS first_day,

@@ -1,4 +1,7 @@
 -- Energy and money that each account's jobs wasted. Time-outs count only in `timed_out_kwh`.
+-- As in jobs: account
+-- As in waste_by_user: jobs, wasted_kwh, wasted_cost, idle_cpus_kwh, idle_gpus_kwh, failed_kwh, timed_out_kwh, core_hours, gpu_hours, total_cost
+
 SELECT
     account,
     count(DISTINCT (job_id, attempt)) FILTER (kind != 'timed_out') AS jobs,

@@ -36,9 +36,10 @@ _CATALOGUE = re.compile(r"\b(show|information_schema|duckdb_\w+|pg_\w+|sqlite_\w
 
 @dataclass(frozen=True)
 class NamedQuery:
-    """A query from a file in sql/. `meaning` is the comment on the file's first line."""
+    """A query from a file in sql/. `meaning` and `columns` come from the file's first comments."""
 
     meaning: str
+    columns: dict[str, str]
     sql: str
 
 
@@ -46,13 +47,16 @@ class NamedQuery:
 def named_queries() -> dict[str, NamedQuery]:
     """Return the queries in sql/, by file name without the extension.
 
-    The first line of each file must be a comment that says what the query returns.
+    A file begins with a comment that says what the query returns. The next ones describe its
+    columns, as in "-- jobs: Number of jobs" or "-- As in nodes: rack, slot", where * means all.
     """
     queries = {}
     for file in sorted(files("coldaisle.sql").iterdir(), key=lambda file: file.name):
         if file.name.endswith(".sql"):
-            comment, _, sql = file.read_text("utf-8").partition("\n")
-            queries[file.name.removesuffix(".sql")] = NamedQuery(comment.lstrip("- "), sql.strip())
+            comments, _, sql = file.read_text("utf-8").partition("\n\n")
+            meaning, *lines = (line.removeprefix("-- ") for line in comments.splitlines())
+            columns = dict(line.split(": ", 1) for line in lines)
+            queries[file.name.removesuffix(".sql")] = NamedQuery(meaning, columns, sql.strip())
     return queries
 
 
@@ -66,16 +70,29 @@ def catalogue() -> pl.DataFrame:
 
 
 def _comments(lake: Lake, names: Iterable[str]) -> Iterator[str]:
-    """Yield the statements that describe views, and the columns of those that are tables."""
+    """Yield the statements that describe some views and their columns."""
     for name in sorted(names):
-        table = TABLES.get(name)
-        meaning = table.meaning if table else named_queries()[name].meaning
+        meaning = (TABLES.get(name) or named_queries()[name]).meaning
         yield f"COMMENT ON VIEW {name} IS {_quoted(meaning)}"
-        for column, text in _meanings(lake, table).items() if table else ():
+        for column, text in _meanings(lake, name).items():
             yield f'COMMENT ON COLUMN {name}."{column}" IS {_quoted(text)}'
 
 
-def _meanings(lake: Lake, table: Table) -> dict[str, str]:
+def _meanings(lake: Lake, name: str) -> dict[str, str]:
+    """Describe the columns of a table or a named query."""
+    if name in TABLES:
+        return _table_meanings(lake, TABLES[name])
+    meanings: dict[str, str] = {}
+    for column, text in named_queries()[name].columns.items():
+        if column.startswith("As in "):
+            source = _meanings(lake, column.removeprefix("As in "))
+            meanings |= source if text == "*" else {n: source[n] for n in text.split(", ")}
+        else:
+            meanings[column] = text
+    return meanings
+
+
+def _table_meanings(lake: Lake, table: Table) -> dict[str, str]:
     """Describe a table's declared columns, its `day`, and the single sensors of its last month."""
     meanings = {column.name: column.meaning for column in table.columns}
     if not (table.daily and lake.files(table)):

@@ -35,11 +35,11 @@ from coldaisle.core.tables import (
     WASTE_TOTALS,
     Table,
 )
+from coldaisle.core.tables.components import IS_GPU
 from coldaisle.core.tables.job_times import HELD_UNTIL
 from coldaisle.lake.code_version import code_version
 from coldaisle.lake.fingerprint import fingerprint, fingerprint_many_rows
 
-from ..gpu_statuses import IS_GPU
 from ..view import View
 from . import Story, gpus, jobs, nodes, racks
 from .layout import Kind

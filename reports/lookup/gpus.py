@@ -5,6 +5,7 @@ from datetime import date
 
 import polars as pl
 
+from coldaisle.analysis.attention.wording import shift_sentence
 from coldaisle.analysis.health.checks import CHECKS
 from coldaisle.analysis.health.episodes import of_check
 from coldaisle.analysis.health.wording import sentence_of
@@ -14,14 +15,16 @@ from coldaisle.core.tables import (
     COMPONENTS,
     HEALTH_DAYS,
     HEALTH_EPISODES,
+    HOTSPOTS,
     JOB_LOSSES,
+    NODE_SHIFTS,
     NODE_STATUS,
     NODES,
 )
 from coldaisle.core.tables.aggregates import sum_or_null, weighted_mean
+from coldaisle.core.tables.components import GPU_NAME, IS_GPU
 from coldaisle.core.tables.locations import LOCATION_COLUMNS
 
-from ..gpu_statuses import GPU_NAME, IS_GPU
 from ..view import View
 from . import Story
 
@@ -59,7 +62,8 @@ def gpu_story(view: View, wanted: pl.Expr) -> Story:
     )
     statuses = lake.read(NODE_STATUS).select("node", "status", "as_of", "summary", "action")
     facts = facts.join(statuses, "node", "left", maintain_order="left")
-    for more in (_record(own), _counts(days), _comparison(days, own)):
+    heat = _heat(present, lake.read(NODE_SHIFTS), lake.read(HOTSPOTS))
+    for more in (_record(own), heat, _counts(days), _comparison(days, own)):
         facts = facts.join(more, "gpu", "left", maintain_order="left")
     facts = with_local_times(facts, view.settings.timezone, "record")
     return {
@@ -140,6 +144,22 @@ def _record(troubles: pl.DataFrame) -> pl.DataFrame:
         .min(),
         record=line.str.join("\n"),
     )
+
+
+def _heat(cards: pl.DataFrame, shifts: pl.DataFrame, hotspots: pl.DataFrame) -> pl.DataFrame:
+    """Return sentences on how each card's temperature has changed, and on its being a hotspot."""
+    cards = cards.select("gpu", "node", "first_seen", "last_seen", signal="component")
+    own = cards.join(shifts.filter(scope="node"), ["node", "signal"]).sort("day")
+    own = own.filter(pl.col("day").is_between("first_seen", "last_seen", "right"))
+    changes = own.select(
+        "gpu", heat=pl.Series(map(shift_sentence, own.to_dicts()), dtype=pl.String)
+    )
+    hot = cards.filter(pl.col("gpu").str.contains(":")).join(
+        hotspots.select("node", signal="components", heat="evidence").explode("signal"),
+        ["node", "signal"],
+    )
+    rows = pl.concat([changes, hot.select("gpu", "heat")])
+    return rows.group_by("gpu").agg(pl.col("heat").str.join(" "))
 
 
 def _counts(days: pl.DataFrame) -> pl.DataFrame:

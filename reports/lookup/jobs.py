@@ -28,9 +28,9 @@ from coldaisle.core.tables import (
     Table,
 )
 from coldaisle.core.tables.aggregates import sum_or_null, weighted_mean
+from coldaisle.core.tables.components import GPU_NAME, IS_GPU
 from coldaisle.core.tables.job_times import HELD_UNTIL, JOB_DAY, UNDATED
 
-from ..gpu_statuses import GPU_NAME, IS_GPU
 from ..links import EVENT_FOLDER
 from ..view import View
 from . import Story

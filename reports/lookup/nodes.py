@@ -13,6 +13,7 @@ from coldaisle.analysis.thermal.limits import limits_to_join
 from coldaisle.core.tables import (
     ATTENTION,
     COMPONENTS,
+    GPU_STATUS,
     HOTSPOT_EPISODES,
     HOTSPOTS,
     LIMIT_SOURCES,
@@ -32,10 +33,10 @@ from coldaisle.core.tables import (
 )
 from coldaisle.core.tables.aggregates import sum_or_null
 from coldaisle.core.tables.attention import BLAMES_NO_NODE
+from coldaisle.core.tables.components import IS_GPU
 from coldaisle.core.tables.locations import LOCATION_COLUMNS
 from coldaisle.core.tables.signals import listed_words
 
-from ..gpu_statuses import IS_GPU, gpu_statuses
 from ..view import View
 from . import Story
 from .gpus import named_cards, troubles_of
@@ -92,7 +93,7 @@ def node_story(view: View, jobs: pl.DataFrame, wanted: pl.Expr) -> Story:
             needs_action=pl.col("action").is_not_null(),
         ),
         "gpus": _gpus(read(COMPONENTS), troubles).join(
-            gpu_statuses(view)["gpu", "status"], "gpu", "left", maintain_order="left"
+            read(GPU_STATUS)["gpu", "status"], "gpu", "left", maintain_order="left"
         ),
         "troubles": troubles.select("node", "what", "start_time", "last_time", "ending"),
         "states": read(NODE_STATES),

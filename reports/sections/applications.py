@@ -4,7 +4,7 @@ import polars as pl
 
 from coldaisle.core.tables import APP_COMPARISONS, EDP_ESTIMATES, PLACEMENT, SHARING_SLOWDOWN
 
-from .. import charts
+from .. import charts, grid_charts
 from ..listing import Listing
 from ..view import View
 from . import Section
@@ -57,7 +57,7 @@ def _edp_chart(rows: pl.DataFrame) -> charts.Spec:
         value=pl.col("edp_js") / pl.min("edp_js"),
         chosen=pl.int_range(pl.len()) == pl.col("edp_js").arg_min(),
     )
-    spec = charts.edp_surface(
+    spec = grid_charts.edp_surface(
         _KNOB_LABELS[knobs[0]] if knobs else "", min(22 * cells["y"].n_unique(), 300)
     )
     return charts.chart_with_data(spec, rows=cells)

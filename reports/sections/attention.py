@@ -8,6 +8,7 @@ from coldaisle.core.tables import (
     ATTENTION,
     CHANGES,
     FINDINGS,
+    GPU_STATUS,
     NODE_DAYS,
     NODE_STATUS,
     NODE_THERMAL,
@@ -15,7 +16,6 @@ from coldaisle.core.tables import (
 )
 from coldaisle.core.tables.attention import BLAMES_NO_NODE, NOT_MEASURED
 
-from ..gpu_statuses import gpu_statuses
 from ..view import View
 from . import Section
 from .evidence import Evidence
@@ -29,8 +29,6 @@ _SHORT = 120
 _FEW_GPU_NODES = 12
 # The evidence up to the end of its first sentence about a node, and the rest.
 _FIRST_SENTENCE = re.compile(r"((?:.*?: )?.*?\.)(?: (?=[A-Z])(.*))?", re.DOTALL)
-# The time at which a sentence says that the trouble began.
-_ONSET = re.compile(r"(?:since|[Bb]etween|\) at) (\d{4}-\d\d-\d\d \d\d:\d\d)")
 # The place in an action at which the sentences that offer commands begin.
 _BEFORE_COMMANDS = re.compile(r"(?<=\.) (?=(?:(?!\. ).)*`(?:coldaisle|scontrol) )")
 
@@ -49,7 +47,7 @@ def first_screen(view: View) -> Section:
     is_new = pl.col("nodes").list.set_intersection(pl.lit(news["node"].implode())).list.len() > 0
     rows = tickets.with_columns(parts=chips, has_news=is_new & ~BLAMES_NO_NODE).to_dicts()
     rows = [ticket | _in_brief(ticket) for ticket in rows]
-    gpus, evidence = gpu_statuses(view).rows_by_key("node", named=True), Evidence(view)
+    gpus, evidence = view.read(GPU_STATUS).rows_by_key("node", named=True), Evidence(view)
     for ticket in rows[:_CHARTED]:
         ticket["chart"] = evidence.chart(ticket)
     return {
@@ -80,5 +78,4 @@ def _in_brief(ticket: Section) -> Section:
     if len(ticket["nodes"]) == 1:
         sentence = sentence.removeprefix(f"{ticket['nodes'][0]}: ")
     task, *commands = _BEFORE_COMMANDS.split(ticket["action"], maxsplit=1)
-    began, more = _ONSET.search(sentence), [*filter(None, [rest, *commands])]
-    return {"sentence": sentence, "task": task, "more": more, "began": began and began[1]}
+    return {"sentence": sentence, "task": task, "more": [*filter(None, [rest, *commands])]}

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ from coldaisle.core.tables.signals import listed_words
 
 from .. import charts
 from ..view import View
-from .series import break_at_gaps
+from .series import break_at_gaps, spacing_of
 
 # A chart of readings covers at most this many days, and a node is shown beside this many peers.
 _MOST_DAYS, _MOST_PEERS = 21, 40
@@ -61,17 +61,12 @@ class Evidence:
     view: View
 
     def chart(self, ticket: Ticket) -> charts.Spec | None:
-        """Return a ticket's chart, or None if there are no readings to show.
-
-        `began` is the local time of the onset, as text, if that is known to the minute.
-        """
+        """Return a ticket's chart, or None if there are no readings to show."""
         lines = self._of_equipment(ticket) or self._of_part(ticket)
         if not lines or not (rows := lines.rows.drop_nulls("value"))["is_own"].any():
             return None
         times, value = rows["time"].unique().sort(), pl.col("value")
-        step = times.diff().quantile(0.5, "lower") or timedelta(hours=1)
-        assert isinstance(step, timedelta)
-        spacing = step * (1 + (times[-1] - times[0]) // (_MOST_POINTS * step))
+        spacing = spacing_of(times, _MOST_POINTS)
         rows = rows.with_columns(pl.col("time").dt.truncate(spacing))
         # A mean would hide the peaks that passed a limit.
         point = value.mean() if lines.limit is None else value.max()
@@ -82,9 +77,9 @@ class Evidence:
             .agg(low=value.quantile(0.1), high=value.quantile(0.9), middle=value.median())
         )
         local = self.view.in_local_time
-        onset = local(charts.reference_lines({"onset": midnight(ticket["since"])}))
-        if ticket["began"]:
-            onset = onset.with_columns(at=datetime.fromisoformat(ticket["began"]))
+        onset = local(
+            charts.reference_lines({"onset": ticket["began_at"] or midnight(ticket["since"])})
+        )
         # A rack's ticket dates from the look-back, which is no onset.
         is_known = pl.col("at") > local(times.to_frame())["time"][0]
         onset = onset.filter(is_known, not ticket["id"].startswith("rack-"))

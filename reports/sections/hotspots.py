@@ -17,7 +17,7 @@ from coldaisle.core.tables import (
     THERMAL_BANDS,
 )
 
-from .. import charts
+from .. import charts, grid_charts
 from ..listing import Listing
 from ..view import View
 from . import Section
@@ -96,7 +96,9 @@ def _grid(view: View, nodes: pl.Series) -> charts.Spec | None:
         return None
     rows = rows.with_columns(end=pl.col("start") + _window(view, rows["start"]))
     which = f"The {len(shown)} worst of {len(nodes):,}" if len(shown) < len(nodes) else "The"
-    spec = charts.linked(charts.band_grid(f"{which} hotspots, by window", shown), "node", "node")
+    spec = charts.linked(
+        grid_charts.band_grid(f"{which} hotspots, by window", shown), "node", "node"
+    )
     return charts.chart_with_data(spec, rows=view.in_local_time(rows))
 
 

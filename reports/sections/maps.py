@@ -8,7 +8,7 @@ import polars as pl
 
 from coldaisle.analysis.attention.wording import natural_order
 
-from .. import charts
+from .. import charts, grid_charts
 
 # The title of each map, by its column in `node_thermal`.
 _TITLES = {
@@ -86,12 +86,12 @@ def zone_maps(nodes: pl.DataFrame, margin_c: float) -> list[charts.Spec]:
     colours = dict(zip(names.values(), _ZONE_COLOURS, strict=False))
     colours |= {name: shade for name, shade in _OTHER_ZONES.items() if name in rows["value"]}
     title = "Zones that share air, with their inlets above peers"
-    return _in_parts(rows, ["zone"], partial(charts.zone_map, title, colours))
+    return _in_parts(rows, ["zone"], partial(grid_charts.zone_map, title, colours))
 
 
 def _heat_maps(rows: pl.DataFrame, title: str, margin_c: float) -> list[charts.Spec]:
     extreme = pl.col("value").abs().quantile(0.99).fill_null(0).clip(margin_c, 2.5 * margin_c)
-    draw = partial(charts.rack_map, title, round(rows.select(extreme).item()))
+    draw = partial(grid_charts.rack_map, title, round(rows.select(extreme).item()))
     return _in_parts(rows.with_columns(pl.col("value").round(1)), ["hot", "label"], draw)
 
 

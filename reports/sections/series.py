@@ -1,5 +1,6 @@
 """Helpers that turn readings into charts over time."""
 
+import math
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 
@@ -40,11 +41,7 @@ def chart_over_time(
     if rows.is_empty():
         return None
     times = rows["time"].unique().sort()
-    usual_step = times.diff().quantile(0.5, "lower") or timedelta(minutes=5)
-    assert isinstance(usual_step, timedelta)
-    # Negating before and after the floor division rounds up.
-    steps_per_point = -(-(times[-1] - times[0]) // (_MAX_POINTS * usual_step))
-    spacing = max(usual_step * steps_per_point, usual_step)
+    spacing = spacing_of(times, _MAX_POINTS)
     points = (
         rows.group_by("series", pl.col("time").dt.truncate(spacing))
         .agg(pl.mean("value"))
@@ -57,6 +54,13 @@ def chart_over_time(
     return charts.chart_with_data(
         spec, rows=view.in_local_time(break_at_gaps(points, spacing)), rules=lines
     )
+
+
+def spacing_of(times: pl.Series, most: int) -> timedelta:
+    """Return the least multiple of the sorted times' usual step that leaves about `most` points."""
+    step = times.diff().quantile(0.5, "lower") or timedelta(minutes=5)
+    assert isinstance(step, timedelta)
+    return step * max(math.ceil((times[-1] - times[0]) / (most * step)), 1)
 
 
 def break_at_gaps(points: pl.DataFrame, spacing: timedelta) -> pl.DataFrame:

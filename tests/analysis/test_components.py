@@ -94,7 +94,10 @@ def test_nodes_without_fans_are_not_the_peers_of_those_with_fans():
         pl.when(NUMBER < 10).then("slowest_fan_rpm")
     )
     found = analyse(steps, nodes=NO_INVENTORY)
-    assert found.node_peers["peers"].to_list() == ["unlisted"] * 10 + ["unlisted, no fans"] * 30
+    assert (
+        found.node_peers["peers"].to_list()
+        == ["unknown-type"] * 10 + ["unknown-type, no fans"] * 30
+    )
     assert found.hotspots.is_empty()
 
 

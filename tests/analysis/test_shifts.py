@@ -42,6 +42,13 @@ def test_one_change_is_one_row_with_the_signal_that_describes_it(fault, signal):
     assert shifts(analyse(**fault)) == [("n05", day(4), signal, 10)]
 
 
+def test_a_jump_after_days_without_data_is_dated_between_them():
+    steps = readings(days=10, heat=12 * (N05 & (DAY >= 5))).filter(~(N05 & DAY.is_between(4, 6)))
+    found = analyse(steps)
+    assert found.node_shifts["last_before_on", "day"].rows() == [(day(3), day(7))]
+    assert f"rose by 12 °C between {day(3)} and {day(7)}" in found.attention["evidence"][0]
+
+
 def test_an_inlet_sensor_that_starts_to_read_high_does_not_make_the_cpu_better():
     steps = readings().with_columns(pl.col("inlet_c") + 10 * (N05 & (DAY >= 4)))
     assert shifts(analyse(steps)) == [("n05", day(4), "inlet", 10)]

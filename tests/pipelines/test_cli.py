@@ -127,7 +127,7 @@ def test_each_named_query_is_listed_and_returns_rows(site, name):
     assert json.loads(coldaisle("query", name, "--site", site, "--format", "json").out)
 
 
-UNDESCRIBED = "SELECT table_name FROM duckdb_columns WHERE comment IS NULL AND NOT internal"
+UNDESCRIBED = "SELECT column_name FROM duckdb_columns WHERE comment IS NULL AND NOT internal"
 
 
 def test_a_plain_duckdb_opens_every_view(site):
@@ -135,13 +135,13 @@ def test_a_plain_duckdb_opens_every_view(site):
         db.execute((site / "lake" / "views.sql").read_text())
         assert {name for (name,) in db.sql("SHOW TABLES").fetchall()} == {*TABLES, *named_queries()}
         assert len(db.sql("FROM hottest_nodes").fetchall()) == 20
-        assert {name for (name,) in db.sql(UNDESCRIBED).fetchall()} == set(named_queries())
+        assert db.sql(UNDESCRIBED).fetchall() == []
 
 
 def test_the_catalogue_describes_each_column_and_begins_with_ten_tables(site, tmp_path):
     coldaisle("init", tmp_path)
     for folder in (site, tmp_path):
-        assert set(open_site(folder).sql(UNDESCRIBED)["table_name"]) == set(named_queries())
+        assert open_site(folder).sql(UNDESCRIBED).rows() == []
     first, rest = coldaisle("query").out.split("The others:")
     assert [line.split()[0] for line in first.strip().splitlines()[3:]] == list(FIRST_TABLES)
     assert "node_steps" in rest

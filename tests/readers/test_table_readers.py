@@ -10,7 +10,12 @@ from tests.core.test_hostlist import HOST_LISTS
 from tests.support import read
 
 # These forms occur only in files, so only the readers accept them.
-FILE_ONLY_HOST_LISTS = [("['a', 'b']", ["a", "b"]), ("None assigned", [])]
+FILE_ONLY_HOST_LISTS = [
+    ("['a', 'b']", ["a", "b"]),
+    ('"a[1-2]"', ["a1", "a2"]),
+    ("o'b1", None),
+    ("None assigned", []),
+]
 
 
 @pytest.mark.parametrize(("hostlist", "hosts"), HOST_LISTS + FILE_ONLY_HOST_LISTS)

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from scipy.stats import spearmanr
 
-from tests.support import build, edit_settings, init_and_run, public_data, update
+from tests.support import build, coldaisle, edit_settings, init_and_run, public_data, update
 
 
 @pytest.fixture(scope="module")
@@ -278,3 +278,17 @@ def test_the_cooling_failure_of_28_july_2021_leads_the_next_mornings_list(tmp_pa
     site = build(tmp_path / "site", tmp_path / "peaks.csv", folder / "nodes.csv")
     assert site.table("attention")["kind", "since"].row(0) == ("room", date(2021, 7, 28))
     assert date(2021, 7, 28) in site.table("changes").filter(change="room")["day"]
+
+
+def test_gwdgs_rise_is_dated_as_the_readings_show_it_and_reaches_the_vendor(tmp_path):
+    site = build(tmp_path, public_data("gwdg/node_b1b91a387252-2026-01-02.csv.gz"))
+    shifts = site.table("node_shifts").sort("day")
+    first = shifts.filter(signal="gpu3").row(0, named=True)
+    assert (first["last_before_on"].day, first["day"].day) == (5, 7)
+    drift = shifts.filter(shape="drift").row(0, named=True)
+    days = 22 - drift["day"].day
+    assert drift["c_per_day"] * days == pytest.approx(drift["after_c"] - drift["before_c"], abs=0.1)
+    assert site.table("gpu_status")["status"].to_list() == ["normal", "normal", "slow", "fault"]
+    assert f"{site.table('attention')['began_at'].item():%d %H:%M}" == "15 11:10"
+    shown = coldaisle("show", "gpu", "node_b1b91a387252:2", "--site", tmp_path).out
+    assert "has risen by 18 °C" in shown.partition("Text for the vendor")[2]

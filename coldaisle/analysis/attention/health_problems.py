@@ -14,7 +14,7 @@ from ..health.speed import HOT_C
 from ..health.wording import sentence_of, title_of
 from ..health.xids import HARDWARE_XIDS
 from .problem import Node, Problem, advice_on_cooling
-from .wording import count, hours, natural_order
+from .wording import count, hours, money, natural_order
 
 # The harm of each status before its lost hours, in hours just over a limit. A failed GPU ends jobs,
 # and a slow part delays them unseen. Somebody already knows of a node that is down.
@@ -43,6 +43,7 @@ def down(node: Node, as_of: date) -> Problem | None:
         _HARMS["down"],
         f"{state}-{hashlib.sha256((reason or '').encode()).hexdigest()[:8]}",
         began=found["start_time"],
+        onset=found["start_time"],
     )
 
 
@@ -105,6 +106,7 @@ def _problem(node: Node, kind: str, status: str) -> Problem | None:
         kind=kind,
         # A slow part comes and goes with its load, but each failure is news.
         began=max(starts) if kind == "fault" else min(starts),
+        onset=min(row["start_time"] for row in lead),
     )
 
 
@@ -184,11 +186,7 @@ def loss_sentence(lost: dict[str, Any]) -> str | None:
         for column, unit in (("gpu_hours", "GPU-hours"), ("core_hours", "core-hours"))
         if (lost[column] or 0) >= 1.5
     ]
-    worth = (
-        f", worth {lost['cost']:,.0f} {lost['currency'] or 'at your prices'}"
-        if lost["cost"]
-        else ""
-    )
+    worth = f", worth {money(lost['cost'], lost['currency'])}" if lost["cost"] else ""
     if not amounts:
         return None
     return f"Since {lost['first_day']} it has cost about {' and '.join(amounts)}{worth}."

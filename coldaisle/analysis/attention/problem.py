@@ -18,6 +18,7 @@ class Problem:
     Nodes share a ticket if their status and `ticket` are equal. With `by_air`, they must also
     share their air, and with `by_chassis` their chassis. `kind` is the ticket's kind, if the status
     does not decide it. If `began` is set, only a later acknowledgement covers the problem.
+    `onset` is the time of which its first sentence tells, if that is known to the minute.
     """
 
     status: str
@@ -32,6 +33,7 @@ class Problem:
     by_chassis: bool = False
     kind: str | None = None
     began: datetime | None = None
+    onset: datetime | None = None
 
 
 def advice_on_cooling(node: Node, components: list[str]) -> str:

@@ -57,6 +57,7 @@ def _absent(node: Node, as_of: date) -> Problem | None:
             " retired, set `in_service_until` in the inventory.",
             _ABSENT_HARM,
             "silent",
+            onset=last,
         )
     sentence = f"It has reported no power, or almost none, since {absence['since']}."
     if node["inlet_c"] is not None:
@@ -113,7 +114,7 @@ def rise_problem(node: Node, shift: dict[str, Any] | None, as_of: date) -> Probl
         title, degrees = f"{name} is rising", shift["c_per_day"] * _DRIFT_DAYS_AHEAD
         sentence += _projection(shift, as_of)
     if others := [name for name in shift["signals"] if name != shift["signal"]]:
-        sentence += f" Its {listed_words(others)} rose too."
+        sentence += f" Its {listed_words(others)} got warmer too."
     if shift["scope"] == "fleet":
         title += f" on all {node['peers']} nodes"
         cooling = (

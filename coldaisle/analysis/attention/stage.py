@@ -11,6 +11,7 @@ from coldaisle.core.tables import (
     CHANGES,
     COMPONENT_DAYS,
     COMPONENTS,
+    GPU_STATUS,
     HEALTH_EPISODES,
     HOTSPOT_EPISODES,
     HOTSPOTS,
@@ -45,11 +46,12 @@ from ..thermal.history import flagged_days
 from .acknowledgements import acknowledgements
 from .changes import changes
 from .evidence import Inputs, node_evidence, time_over_limits
+from .gpu_status import gpu_status
 from .health_evidence import current_troubles, down_nodes, losses, without_deliberate
 from .status import node_status, problem_nodes
 from .tickets import tickets
 
-_WRITES = (NODE_STATUS, ATTENTION, CHANGES)
+_WRITES = (NODE_STATUS, GPU_STATUS, ATTENTION, CHANGES)
 # These tables go into `Inputs` as they are.
 _PASSED_ON = (
     NODES,
@@ -85,7 +87,7 @@ _PASSED_ON = (
     sections=["thermal", "cost", "report.pseudonyms", "timezone"],
 )
 def morning_list(tables: Tables, settings: Settings) -> Frames:
-    """Give each node one status, group the problems into tickets, and list what changed."""
+    """Give each node and GPU one status, group the problems into tickets, and list what changed."""
     days = tables.scan(NODE_DAYS).drop("stretches").collect()
     if not (now := end_of_data(tables)):
         return [table.empty() for table in _WRITES]
@@ -117,8 +119,10 @@ def morning_list(tables: Tables, settings: Settings) -> Frames:
     evidence = node_evidence(inputs, over_defaults)
     statuses = problem_nodes(evidence, as_of)
     listed, zone = tickets(statuses, evidence, inputs, over_defaults), settings.timezone
+    nodes = node_status(evidence, statuses, as_of)
     return [
-        with_local_times(node_status(evidence, statuses, as_of), zone, "summary"),
+        with_local_times(nodes, zone, "summary"),
+        gpu_status(tables.read(COMPONENTS), nodes, inputs),
         with_local_times(listed, zone, "summary", "evidence"),
         with_local_times(changes(inputs, statuses), zone, "detail"),
     ]

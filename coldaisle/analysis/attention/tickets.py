@@ -154,6 +154,7 @@ def _node_ticket(name: str, members: list[Status]) -> Ticket:
             f"{s.node['node']}:{part}" for s in members for part in s.problem.components
         ],
         "since": min(map(_since, members)),
+        "began_at": problem.onset,
         "action": worst.action_for(sorted(names, key=natural_order), action),
         "title": problem.title,
         "place": _place([status.node for status in members]),
@@ -297,6 +298,7 @@ def _room_tickets(inputs: Inputs) -> Iterator[Ticket]:
             "kind": "room",
             "nodes": over["node"].to_list(),
             "since": days[0],
+            "began_at": event["start_time"],
             "action": "Check the cooling units' logs for that time. `coldaisle report --from"
             f" {days[0]} --to {days[-1]}` lists the nodes and jobs that were affected.",
             "title": "Sudden rise in the room",

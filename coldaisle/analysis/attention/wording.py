@@ -70,7 +70,9 @@ def shift_sentence(shift: Mapping[str, Any]) -> str:
     change = shift["after_c"] - shift["before_c"]
     if shift["shape"] == "jump":
         verb = "rose" if change > 0 else "fell"
-        return f"{subject} {verb} by {abs(change):.0f} °C on {shift['day']}, {conditions}."
+        day, before = shift["day"], shift["last_before_on"]
+        when = f"between {before} and {day}" if before and (day - before).days > 1 else f"on {day}"
+        return f"{subject} {verb} by {abs(change):.0f} °C {when}, {conditions}."
     return (
         f"{subject} has risen by {change:.0f} °C since {shift['day']}, {conditions}, which is"
         f" {shift['c_per_day']:.2f} °C a day."
@@ -99,6 +101,11 @@ def first_names(names: Sequence[str], most: int = 3) -> str:
 def hours(amount: float) -> str:
     """Return a number of hours, with a decimal only if it is small."""
     return f"{amount:,.0f} hours" if amount >= 10 else f"{amount:.1f} hours"
+
+
+def money(amount: float, currency: str | None, decimals: int = 0) -> str:
+    """Return an amount with its currency, or with words that show it to be money."""
+    return f"{amount:,.{decimals}f} {currency or 'at local prices'}"
 
 
 def natural_order(name: str) -> str:

@@ -9,6 +9,8 @@ import polars as pl
 
 from coldaisle.core.tables import SAVINGS
 
+from ..attention.wording import money
+
 HOURS_PER_YEAR = 8760
 # The number of random draws behind each interval.
 DRAWS = 400
@@ -43,8 +45,8 @@ def savings_table(
         kwh = [_rounded(n) for n in saving.kwh]
         costs = [None if price is None else _rounded(n * price) for n in saving.kwh]
         co2 = None if co2_g_per_kwh is None else _rounded(saving.kwh[0] * co2_g_per_kwh / 1000)
-        money = "" if costs[0] is None else f", or {f'{abs(costs[0]):,.0f} {currency}'.strip()}"
-        effect = f"{'save' if kwh[0] >= 0 else 'cost another'} {abs(kwh[0]):,.0f} kWh a year{money}"
+        worth = "" if costs[0] is None else f", or {money(abs(costs[0]), currency)}"
+        effect = f"{'save' if kwh[0] >= 0 else 'cost another'} {abs(kwh[0]):,.0f} kWh a year{worth}"
         summary = (
             f"{saving.title} would {effect} (90% interval of the saving: {kwh[1]:z,.0f} to"
             f" {kwh[2]:z,.0f} kWh)."

@@ -192,7 +192,7 @@ def _named_groups(kinds: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
     """Name each group after its type and cooling, and its GPUs' model and room if those vary."""
     kind, listed = pl.col("kind"), pl.col("node_type")
     same_kind = ("has_gpu", "kind")
-    unlisted = pl.when("has_gpu").then(pl.lit("unlisted, with GPUs")).otherwise(pl.lit("unlisted"))
+    unknown = pl.when("has_gpu").then(pl.lit("unknown-type GPU")).otherwise(pl.lit("unknown-type"))
     rows = kinds.join(nodes, "node", "left", validate="1:1", maintain_order="left").with_columns(
         usual_kind=kind.mode().min().over("has_gpu", "node_type")
     )
@@ -205,7 +205,7 @@ def _named_groups(kinds: pl.DataFrame, nodes: pl.DataFrame) -> pl.DataFrame:
         .then(pl.format("like {}", "like"))
         .when(stands_apart)
         .then(pl.coalesce("owner", pl.format("{} like {}", listed, "like")))
-        .otherwise(pl.coalesce(listed, unlisted))
+        .otherwise(pl.coalesce(listed, unknown))
     )
     # Without an inventory, only their lack of fans tells liquid-cooled nodes from the others.
     lacking, alike = pl.col("lacks_fans"), (*same_kind, "node_type")

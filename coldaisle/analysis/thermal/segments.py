@@ -241,6 +241,7 @@ class _Search:
         testable = same_load & (hours >= _MIN_SIDE_H)
         return {
             "day": series.days[rows, cuts],
+            "last_before_on": series.days[rows, cuts - 1],
             "seen_on": series.days[rows, np.where(is_full, cuts, second)],
             "noted_on": noted_on,
             "before_c": before,
@@ -335,7 +336,7 @@ def _fit_ramp(
     seen = max(start + _MIN_RAMP_DAYS, int((rate * ramp >= threshold_c).argmax()))
     wander_c = np.sqrt(witness_error / weight.sum())
     levels = level, level + rate * ramp[-1], threshold_c
-    return _Ramp(row, day[start + 1], day[seen], *levels, rate, rate_error, witness_rate, wander_c)
+    return _Ramp(row, day[start] + 1, day[seen], *levels, rate, rate_error, witness_rate, wander_c)
 
 
 def _fit_shapes(

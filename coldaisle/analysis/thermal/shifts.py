@@ -7,7 +7,8 @@ import polars as pl
 from coldaisle.core.tables import NODE_SHIFTS, REPAIRS, SENSORS_WITH_LIMITS
 from coldaisle.core.tables.rules import select_declared
 
-# Jumps of one part that are at most this many days apart are one change.
+# Jumps of one part that are at most this many days apart are one change. So are two that different
+# series show, if the later series has no data from before the earlier jump until its own.
 _SAME_CHANGE_DAYS = 2
 # A drifting node's daily high is the upper quartile of this many days' highs.
 _HIGH_DAYS = 14
@@ -31,15 +32,17 @@ def node_shifts(
     part, day, is_jump = ("node", "scope", "part"), pl.col("day"), pl.col("shape") == "jump"
     same = (*part, "shape", "rise")
     drift_start = day.filter(~is_jump).min().over(part)
-    apart = is_jump & (day.diff().over(same).dt.total_days() > _SAME_CHANGE_DAYS).fill_null(False)
+    previous = day.shift().over(same)
+    is_later = (day - previous).dt.total_days() > _SAME_CHANGE_DAYS
+    apart = (is_later & (pl.col("last_before_on") >= previous)).fill_null(False)
     changes = (
         changes.filter("real")
         .filter(~(is_jump & (day >= drift_start)).fill_null(False))
         .with_columns(rise=_CHANGE > 0)
-        .sort("day")
+        .sort("day", "last_before_on")
         .with_columns(apart=apart)
         .with_columns(number=pl.col("apart").cum_sum().over(same))
-        .with_columns(pl.min("day", "seen_on").over(*same, "number"))
+        .with_columns(pl.min("day", "seen_on", "last_before_on").over(*same, "number"))
         .sort(pl.col("score").round(4), "signal")
         .unique([*same, "number"], keep="last")
         .sort("score")

@@ -8,7 +8,7 @@ import polars as pl
 
 from coldaisle.core.tables import WASTE_NOTES
 
-from ..attention.wording import count
+from ..attention.wording import count, money
 from .waste import WORST_FIRST
 
 # A user gets a note for at least this much waste, in kWh, or in hours if energy is unknown.
@@ -80,7 +80,7 @@ def _opening(total: Mapping[str, float], currency: str) -> Iterator[str]:
     amounts = {"kWh": kwh, "core-hours": 0 if kwh >= 1 else hours, "GPU-hours": total["gpu_hours"]}
     if amount := " and ".join(f"{n:,.0f} {unit}" for unit, n in amounts.items() if n >= 1):
         if cost := total["total_cost"]:
-            amount += f" ({f'{cost:,.2f} {currency}'.strip()})"
+            amount += f" ({money(cost, currency, 2)})"
         yield f"Your recent jobs spent about {amount} on idle hardware, or on runs that failed."
     if total["cluster_kwh"] >= 0.5:
         yield f"Of that, {total['cluster_kwh']:,.0f} kWh was lost to the cluster's failed nodes."
@@ -186,7 +186,10 @@ def _requests(job: _Job) -> Iterator[str]:
     """Yield each thing that the job should request differently."""
     if job["needed"] is not None and job["needed"] <= _WORTH_CHANGING * job["held"]:
         part = "GPU" if job["kind"] == "idle_gpus" else "core"
-        yield count(round(job["needed"]), part) if job["needed"] else "no GPU"
+        if not job["needed"]:  # It belongs on other nodes, whose memory and speed may differ.
+            yield "no GPU"
+            return
+        yield count(round(job["needed"]), part)
     asked, peak = job["mem_request_bytes"], job["mem_peak_bytes"]
     if job["state"] == "OUT_OF_MEMORY":
         yield f"more than {asked / _GB:,.0f} GB of memory" if asked else "more memory"

@@ -93,6 +93,11 @@ NODE_SHIFTS = Table(
             "Start of the 90% interval of `limit_day`, which also assumes that the drift goes on",
         ),
         Column("limit_day_latest", DATE, "End of that interval; null if it is over ten years away"),
+        Column(
+            "last_before_on",
+            DATE,
+            "For a jump, the last day of data at the old level. The jump came between it and `day`",
+        ),
     ),
 )
 
@@ -136,6 +141,19 @@ NODE_STATUS = Table(
     ),
 )
 
+GPU_STATUS = Table(
+    "gpu_status",
+    "Modelled. The one current status of the GPU in each place of each node.",
+    key=("node", "number"),
+    columns=(
+        NODE,
+        Column("number", INT, "The GPU's number in its node"),
+        Column("gpu", TEXT, "Its name for `coldaisle show gpu`, such as `g06:3`"),
+        Column("uuid", TEXT, "The card's UUID, if that is logged"),
+        choice("status", "The GPU's own trouble, or else why its node is not judged", STATUSES),
+    ),
+)
+
 ATTENTION = Table(
     "attention",
     "Modelled. The morning list: one row for each ticket, worst first. A node is in at most one"
@@ -156,6 +174,11 @@ ATTENTION = Table(
         _AWAITS_EVIDENCE,
         Column("id", TEXT, "Names the ticket, and stays the same from night to night"),
         Column("components", pl.List(TEXT), "The parts at fault, such as `g06:gpu3`, worst first"),
+        Column(
+            "began_at",
+            TIME,
+            "When the worst node's problem, or the room's, began; null if only its day is known",
+        ),
     ),
 )
 

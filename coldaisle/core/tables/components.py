@@ -1,5 +1,7 @@
 """The tables about components: their peers, their excess by window and by day, and their air."""
 
+import polars as pl
+
 from .grids import PEERS
 from .inputs import DAY, NODE
 from .schema import BOOL, DATE, FLOAT, INT, TEXT, TIME, Column, Table, choice
@@ -61,6 +63,12 @@ PEER_LOADS = Table(
         Column("gpu_top_w", FLOAT, "As in `health_norms`"),
     ),
 )
+
+IS_GPU = pl.col("component").str.starts_with("gpu")
+# A GPU's name, such as `g06:3`. One that is logged without a number has the number 0.
+GPU_NAME = pl.format(
+    "{}:{}", "node", pl.col("component").str.strip_prefix("gpu").replace("", "0")
+).alias("gpu")
 
 COMPONENTS = Table(
     "components",

@@ -22,8 +22,10 @@ def expand_hostlists(hostlists: pl.Series) -> pl.Series:
     texts = hostlists.fill_null("")
     distinct, text = texts.unique(), pl.col("text")
     # Remove the brackets and quotes from a list that a program printed, such as ['a', 'b'].
-    unquoted = text.str.replace(r"""^[\[{]\s*(['"a-zA-Z].*)[\]}]$""", "${1}").str.replace_all(
-        """['"]""", ""
+    unquoted = text.str.replace(r"""^[\[{]\s*(['"a-zA-Z].*)[\]}]$""", "${1}")
+    # A quote within a name stays, because the name without it would be another node's.
+    unquoted = unquoted.str.replace_all(r"""(^|[,;|\s])['"]+""", "${1}").str.replace_all(
+        r"""['"]+($|[,;|\s])""", "${1}"
     )
     lists = distinct.to_frame("text").select(
         text=pl.when(text.str.to_lowercase().is_in(_NO_HOSTS)).then(pl.lit("")).otherwise(unquoted)
