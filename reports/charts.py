@@ -33,10 +33,10 @@ PAPER = "var(--paper)"
 _QUIET = "var(--quiet)"
 BAND_COLOURS = {"hot": RED, "warm": ORANGE, "normal": GREY, "cool": BLUE}
 INTENSITY_COLOURS = {
-    "cpu": RED,
-    "cpu_memory": INDIGO,
+    "CPU": RED,
+    "CPU and memory": INDIGO,
     "memory": SKY,
-    "gpu": GREEN,
+    "GPU": GREEN,
     "light": ORANGE,
     "unknown": GREY,
 }
@@ -235,7 +235,9 @@ def intervals(unit: str, colours: Mapping[str, str], height: int) -> Spec:
     )
     layers = (
         alt.Chart(ROWS).mark_rule(color=GREY).encode(x=alt.datum(0)),
-        rows.mark_rule(strokeWidth=2).encode(x=alt.X("low:Q", title=unit), x2="high:Q"),
+        rows.mark_rule(strokeWidth=2).encode(
+            x=alt.X("low:Q", title=unit, axis={"tickCount": 6}), x2="high:Q"
+        ),
         rows.mark_circle(size=70, opacity=1).encode(x=alt.X("value:Q", title=unit)),
     )
     return to_spec(alt.layer(*layers), "", height)

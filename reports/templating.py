@@ -2,16 +2,18 @@
 
 import os
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
 from importlib.util import cache_from_source
+from itertools import groupby
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import jinja2
 
 from coldaisle.analysis.attention import wording
-from coldaisle.core.tables.signals import listed_words
+from coldaisle.core.tables.signals import listed_words, signal_of
 from coldaisle.lake.fingerprint import fingerprint
 
 # The title in the navigation bar of each page of the nightly report.
@@ -53,8 +55,9 @@ def _environment(*, markdown: bool) -> jinja2.Environment:
         "first_names": wording.first_names,
         "counted": wording.count,
         "shift_sentence": wording.shift_sentence,
+        "chips": _chips,
         "component_name": lambda name: listed_words([name]),
-        "intensity": lambda name: name.replace("cpu_memory", "cpu and memory"),
+        "intensity": lambda name: wording.INTENSITY_WORDS.get(name, name),
         "signal_name": wording.signal_name,
     }
     environment.globals |= {
@@ -77,6 +80,12 @@ def _compiled_templates(markdown: bool) -> jinja2.BytecodeCache | None:
 
 def _number(value: float | None, spec: str = ",") -> str:
     return "" if value is None else format(value, spec)
+
+
+def _chips(components: Sequence[str]) -> str:
+    """Name the numbered parts among a node's components, such as "CPU 2; GPUs 0 and 1"."""
+    numbered = sorted(name for name in components if name[-1].isdigit())
+    return "; ".join(listed_words(list(names)) for _, names in groupby(numbered, signal_of))
 
 
 def _local_time(time: datetime | None, zone: ZoneInfo) -> str:

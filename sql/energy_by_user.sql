@@ -3,7 +3,7 @@
 -- jobs: Number of jobs
 -- core_hours: Core-hours of all the jobs, with running jobs so far
 -- energy_kwh: Energy of the jobs, with estimates for gaps in their readings
--- coverage: Share of the jobs' node time with known energy, 0 to 1
+-- As in user_profiles: coverage
 -- metered_kwh: The part of that energy that was measured
 -- gpu_hours: GPU-hours of all the jobs, with running jobs so far
 

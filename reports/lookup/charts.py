@@ -14,6 +14,8 @@ _LINE_COLOURS = {
     "GPU": charts.GREEN,
     "worst": charts.INDIGO,
     "heat": charts.SKY,
+    "peak": charts.RED,
+    "mean": charts.BLUE,
 }
 
 

@@ -5,7 +5,7 @@ from datetime import date
 
 import polars as pl
 
-from coldaisle.analysis.attention.wording import CAUSE_LABEL, WASTE_TITLES
+from coldaisle.analysis.attention.wording import CAUSE_LABEL, INTENSITY_LABEL, WASTE_TITLES
 from coldaisle.analysis.facility.rates import Rates
 from coldaisle.analysis.thermal.throttling import sum_over_days
 from coldaisle.analysis.workload.job_readings import job_runs, job_steps
@@ -190,6 +190,7 @@ def _facts(jobs: pl.DataFrame) -> pl.DataFrame:
         *("raw_id", "user_name", "job_name", "app", "account", "partition", "state", "exit_code"),
         *("submit_time", "start_time", "end_time", "time_limit_s", "cpus"),
         *("kwh", "cost", "co2_kg", "intensity", "held_back", *_FORECASTS),
+        INTENSITY_LABEL,
         *("like_jobs", "like_elapsed_s", "like_kwh"),
         pl.when(started).then(elapsed),
         pl.when(pl.col("nodes").list.len() > 0).then("nodes"),

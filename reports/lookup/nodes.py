@@ -158,7 +158,7 @@ def daily_readings(view: View, days: Sequence[date], wanted: pl.Expr) -> pl.Data
             *("node", "day", "load_heat_c", "exhaust_heat_c", "inlet_excess_c"),
             "gpu_heat_c",
             means,
-            means.median().over("day", "peers").name.prefix("peers_"),
+            means.filter(means.count() > 1).median().over("day", "peers").name.prefix("peers_"),
             power_heat_c=pl.col("extra_power_w") * pl.col("c_per_w"),
             throttled_h=pl.max_horizontal("cpu_throttled_h", "gpu_throttled_h"),
         )
@@ -190,6 +190,7 @@ def peer_ranges(hours: pl.DataFrame, facts: pl.DataFrame) -> pl.DataFrame:
     x, y = pl.col("x"), pl.col("y")
     x_bin = (_BINS * x / x.quantile(0.99).over("peers")).round()
     hours = hours.join(facts.select("node", "peers"), "node")
+    hours = hours.filter(pl.n_unique("node").over("peers") > 1)
     return pl.concat(
         hours.select("peers", x=x_column, y=sensor)
         .drop_nulls()

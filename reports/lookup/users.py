@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import polars as pl
 
-from coldaisle.analysis.attention.wording import WASTE_TITLES
+from coldaisle.analysis.attention.wording import INTENSITY_LABEL, WASTE_TITLES
 from coldaisle.analysis.workload.accounts import newest_job_time
 from coldaisle.analysis.workload.totals import up_to
 from coldaisle.core.tables import USER_PROFILES, WASTE_NOTES
@@ -40,11 +40,12 @@ def user_story(view: View, days: pl.DataFrame, waste: pl.DataFrame, listed: pl.D
     started = jobs.filter("started")
     return {
         "facts": totals.join(profiles, user, "left")
-        .with_columns(pl.when(~pl.col("no_energy")).then("coverage"))
+        .with_columns(pl.when(~pl.col("no_energy")).then("coverage"), INTENSITY_LABEL)
         .join(view.read(WASTE_NOTES).select(user, note="text"), user, "left")
         .sort(user),
         "intensities": started.group_by(user, "period", "intensity")
         .agg(pl.sum("core_hours"))
+        .with_columns(INTENSITY_LABEL)
         .sort(user, "period", "intensity"),
         "periods": _totals_by("period", started).sort(user, "period"),
         "apps": _totals_by("app", started).sort(
@@ -72,5 +73,6 @@ def _totals_by(column: str, jobs: pl.DataFrame) -> pl.DataFrame:
         .sort("core_hours", "intensity")
         .unique(key, keep="last")
         .drop("core_hours")
+        .with_columns(INTENSITY_LABEL)
     )
     return jobs.group_by(key).agg(*_SUMS).join(intensities, key, nulls_equal=True)

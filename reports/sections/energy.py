@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
+from coldaisle.analysis.attention.wording import INTENSITY_LABEL
 from coldaisle.analysis.facility.rates import cost_and_co2
 from coldaisle.analysis.lookback import recent_job_days
 from coldaisle.analysis.workload.accounts import EnergyUse, energy_between, totals
@@ -109,7 +110,7 @@ def largest(view: View, used: EnergyUse) -> Section | None:
         intensities = profiles.select("intensity", name=owner).unique("name", keep="first")
         rows = totals(used.jobs, owner).join(intensities, "name", maintain_order="left")
         listings[title] = Listing(rows, f"{title.lower()}.csv", _LARGEST)
-        top = rows.select("name", series="intensity", value=size).drop_nulls().head(_LARGEST)
+        top = rows.select("name", series=INTENSITY_LABEL, value=size).drop_nulls().head(_LARGEST)
         if len(top):
             colours = colours_in_use(charts.INTENSITY_COLOURS, top)
             spec = charts.bars(title, unit, colours, 18 * len(top))

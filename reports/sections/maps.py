@@ -63,12 +63,12 @@ def excess_maps(nodes: pl.DataFrame, hot: pl.Series, margin_c: float) -> list[ch
     fields = [name for name in _TITLES if nodes[name].count()]
     if "load_heat_c" in fields and "exhaust_heat_c" in fields:
         fields.remove("exhaust_heat_c")
-    nodes = nodes.with_columns(hot=pl.col("node").is_in(hot.implode()), label=None)
-    return [
-        spec
-        for field in fields
-        for spec in _heat_maps(nodes.with_columns(value=field), _TITLES[field], margin_c)
-    ]
+    specs = []
+    for field in fields:
+        is_hot = pl.col("node").is_in(hot.implode()) & pl.col(field).is_not_null()
+        rows = nodes.with_columns(value=field, hot=is_hot, label=None)
+        specs += _heat_maps(rows, _TITLES[field], margin_c)
+    return specs
 
 
 def zone_maps(nodes: pl.DataFrame, margin_c: float) -> list[charts.Spec]:

@@ -159,7 +159,7 @@ function showSection(section, facts, tables) {
 function showAlerts(node) {
   const rows = Date.now() - window.alerts?.written < 3600e3 ? window.alerts.rows : [];
   return rows.filter(row => row.nodes.includes(node))
-    .map(row => make("p", {className: "notice"}, make("a", {href: "now.html"}, "Alert now"), ` (${STYLES.words(row.kind)}). ${row.summary}`));
+    .map(row => make("p", {className: "notice"}, make("a", {href: "now.html"}, "Alert now"), ` (${STYLES.words(row.kind)}). `, STYLES.code(row.summary)));
 }
 
 // Load the other files of one row of facts, and return the elements that show it.

@@ -42,6 +42,11 @@ function makeSortable(heading) {
   });
 }
 
+function hideIfEmpty(heading) {
+  const cells = [...heading.closest("table").tBodies[0]?.rows ?? []].map(row => row.cells[heading.cellIndex]);
+  if (cells.length && cells.every(cell => cell && !cell.textContent.trim())) for (const cell of [heading, ...cells]) cell.hidden = true;
+}
+
 // Narrow a table that is wider than the page. If that is not enough, show each row as a card, with
 // the headings as labels.
 function fitTables() {
@@ -64,6 +69,7 @@ for (const element of document.querySelectorAll(".chart")) {
   for (const [name, table] of Object.entries(spec.datasets)) spec.datasets[name] = rowsOf(table);
   drawChart(element, spec);
 }
+document.querySelectorAll("thead th").forEach(hideIfEmpty);
 document.querySelectorAll(".sortable th").forEach(makeSortable);
 fitTables();
 addEventListener("resize", fitTables);

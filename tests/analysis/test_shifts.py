@@ -42,6 +42,12 @@ def test_one_change_is_one_row_with_the_signal_that_describes_it(fault, signal):
     assert shifts(analyse(**fault)) == [("n05", day(4), signal, 10)]
 
 
+def test_a_fan_that_slows_does_not_excuse_the_heat_that_follows():
+    weak = NODE.is_in(["n05", "n06"]) & (DAY >= 4)
+    found = analyse(heat=10 * weak, fan=1 - 0.35 * weak)
+    assert shifts(found) == [(node, day(4), "cpu", 10) for node in ("n05", "n06")]
+
+
 def test_a_jump_after_days_without_data_is_dated_between_them():
     steps = readings(days=10, heat=12 * (N05 & (DAY >= 5))).filter(~(N05 & DAY.is_between(4, 6)))
     found = analyse(steps)

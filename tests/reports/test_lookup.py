@@ -55,7 +55,7 @@ def test_a_job_has_its_cost_its_peak_and_its_like_jobs(small):
     for expected in (
         "Started 2025-03-05 19:00",
         "Energy 3 kWh",
-        "Cost 90.00 JPY",
+        "Energy's cost 90.00 JPY",
         "CO₂ 1.5 kg",
         "The median of 4 like jobs ran for 1 h. This one ran 3 times as long.",
         "CPU: 52.0 °C, on n1.",

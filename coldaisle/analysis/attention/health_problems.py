@@ -12,7 +12,7 @@ from coldaisle.core.tables.signals import listed_words
 from ..health.checks import CHECKS, LEAK_HARM
 from ..health.speed import HOT_C
 from ..health.wording import sentence_of, title_of
-from ..health.xids import HARDWARE_XIDS
+from ..health.xids import HARDWARE_XIDS, VENDOR_NEXT
 from .problem import Node, Problem, advice_on_cooling
 from .wording import count, hours, money, natural_order
 
@@ -88,9 +88,9 @@ def _problem(node: Node, kind: str, status: str) -> Problem | None:
         if any(row["earlier"] for row in troubles):
             worst = max(troubles, key=lambda row: row["earlier"])
             name = worst["uuid"] or f"{node['node']}:{worst['component'].removeprefix('gpu')}"
-            action += (
-                f" As it has happened before, `coldaisle show gpu {shlex.quote(name)}` gives a"
-                " text for the vendor."
+            action = (
+                f"{action.replace(f' {VENDOR_NEXT}', '')} It has failed before, so contact the"
+                f" vendor. `coldaisle show gpu {shlex.quote(name)}` gives a text for that."
             )
     starts = [row["start_time"] for row in troubles]
     return Problem(

@@ -149,7 +149,7 @@ def _projection(drift: dict[str, Any], as_of: date) -> str:
     if drift["limit_day"] is None:
         return ""
     if drift["limit_day"] <= as_of:
-        return " Its daily high is already at the limit."
+        return " At that rate, its daily high is at the limit by now."
     latest = drift["limit_day_latest"] or "over ten years from now"
     sentence = (
         f" If that goes on, its daily high reaches the limit on about {drift['limit_day']}"

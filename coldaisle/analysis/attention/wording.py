@@ -52,6 +52,9 @@ WASTE_TITLES = {
     "failed": "Failed jobs",
     "timed_out": "Jobs that timed out",
 }
+# The wording of each intensity that is not a plain word.
+INTENSITY_WORDS = {"cpu": "CPU", "cpu_memory": "CPU and memory", "gpu": "GPU"}
+INTENSITY_LABEL = pl.col("intensity").replace(INTENSITY_WORDS).alias("intensity_label")
 # A list of racks or slots is shortened if it has more ranges than this.
 _MAX_RANGES = 8
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from .check import Check, Words, verdict
 from .readings import Readings, is_known
-from .xids import HARDWARE_XIDS
+from .xids import HARDWARE_XIDS, VENDOR_NEXT
 
 
 def _hardware_code(readings: Readings, gpu: str) -> np.ndarray:
@@ -40,8 +40,8 @@ MEMORY_ERRORS = Check(
     lambda _: Words(
         "had an uncorrectable memory error",
         "counted a memory error that could not be corrected",
-        "Reset the GPU or reboot the node, so that the bad memory is taken out of use. If it"
-        " happens again, contact the vendor.",
+        "Reset the GPU or reboot the node, so that the bad memory is taken out of use."
+        f" {VENDOR_NEXT}",
     ),
     needs="gpu.*_(ecc_errors|remapped_rows)",
     is_event=True,

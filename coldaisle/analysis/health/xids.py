@@ -7,7 +7,7 @@ change software. Such a code is no fault of the GPU.
 import numpy as np
 
 _RESET = "Reset the GPU with `nvidia-smi --gpu-reset`, or reboot the node."
-_VENDOR = "If it happens again, contact the vendor."
+VENDOR_NEXT = "If it happens again, contact the vendor."
 _SOFTWARE = "If it happens again, check the versions of the driver and the firmware."
 _LINK = (
     "Look up the error's details from the kernel's log in NVIDIA's Xid catalogue. If it is fatal,"
@@ -16,21 +16,21 @@ _LINK = (
 OFF_THE_BUS = 79
 # What each code says that the GPU did, and the action. The most serious code comes first.
 HARDWARE_XIDS = {
-    OFF_THE_BUS: ("fell off the bus", f"Reboot the node. {_VENDOR}"),
+    OFF_THE_BUS: ("fell off the bus", f"Reboot the node. {VENDOR_NEXT}"),
     64: ("could not remap a memory row", f"{_RESET} Then contact the vendor."),
     95: ("had a memory error that it could not contain", _RESET),
     48: (
         "had a double-bit memory error",
         f"{_RESET} If no memory row is remapped after that, run NVIDIA's field diagnostic.",
     ),
-    140: ("had a memory error from which it did not recover", f"{_RESET} {_VENDOR}"),
-    54: ("lost its auxiliary power", f"Check the GPU's power cables. {_VENDOR}"),
-    62: ("halted its microcontroller", f"{_RESET} {_VENDOR}"),
-    74: ("had an NVLink error", f"{_LINK} {_VENDOR}"),
-    143: ("failed to start", f"{_RESET} {_VENDOR}"),
-    158: ("had a fatal time-out", f"{_RESET} {_VENDOR}"),
-    46: ("stopped processing", f"{_RESET} {_VENDOR}"),
-    109: ("timed out in a context switch", f"{_RESET} {_VENDOR}"),
+    140: ("had a memory error from which it did not recover", f"{_RESET} {VENDOR_NEXT}"),
+    54: ("lost its auxiliary power", f"Check the GPU's power cables. {VENDOR_NEXT}"),
+    62: ("halted its microcontroller", f"{_RESET} {VENDOR_NEXT}"),
+    74: ("had an NVLink error", f"{_LINK} {VENDOR_NEXT}"),
+    143: ("failed to start", f"{_RESET} {VENDOR_NEXT}"),
+    158: ("had a fatal time-out", f"{_RESET} {VENDOR_NEXT}"),
+    46: ("stopped processing", f"{_RESET} {VENDOR_NEXT}"),
+    109: ("timed out in a context switch", f"{_RESET} {VENDOR_NEXT}"),
     136: ("failed to train an NVLink", f"{_RESET} If it happens again, check the link."),
     119: ("got no answer from its firmware", f"{_RESET} {_SOFTWARE}"),
     120: ("had an error in its firmware", f"{_RESET} {_SOFTWARE}"),

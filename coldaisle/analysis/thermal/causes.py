@@ -185,7 +185,7 @@ def _warm_inlet(evidence: Evidence) -> Diagnosis | None:
     inlet = evidence.inlet_excess_c
     if evidence.family != "inlet":
         return None
-    sentence = f"The inlet air is {inlet:.1f} °C warmer than on similar nodes."
+    sentence = f"The inlet air is {evidence.excess_c:.1f} °C warmer than on similar nodes."
     if evidence.rack_excess_c >= inlet / 2:
         return Diagnosis(
             "warm_inlet",
@@ -227,9 +227,9 @@ def _warm_inlet(evidence: Evidence) -> Diagnosis | None:
         return Diagnosis(
             "suspect_sensor",
             "inlet",
-            f"The inlet sensor reads {inlet:.1f} °C higher than on similar nodes. Warm air would"
-            " also heat the CPU or the exhaust, but less than a third of the difference shows"
-            " there.",
+            f"The inlet sensor reads {evidence.excess_c:.1f} °C higher than on similar nodes."
+            " Warm air would also heat the CPU or the exhaust, but less than a third of the"
+            " difference shows there.",
             "Measure the inlet air with a thermometer. If the sensor is wrong, reset the BMC or"
             " replace the sensor.",
         )

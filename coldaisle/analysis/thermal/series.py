@@ -14,7 +14,7 @@ import polars as pl
 from coldaisle.core.tables import NODE_SHIFTS
 from coldaisle.core.tables.signals import POWER, Signal
 
-from .arrays import Grid, known_or, mean, median, slope
+from .arrays import Grid, known_or, mean, median, robust_std, slope
 from .bands import SMALL_GROUP
 from .causes import SLOW_FAN_RATIO
 from .model import MIN_PEERS
@@ -33,6 +33,8 @@ _ONE_SOCKET_FACTOR, _ONE_SOCKET_LEAST = 1.5, 1.25
 _FLEET_SHARE = 1 / 3
 # The coolant's temperature that is assumed where it is not measured.
 _TYPICAL_COOLANT_C = 22.0
+# A fan is oddly slow if it is this many standard deviations below its peers, and below that ratio.
+_FAN_STANDARD_DEVIATIONS, _ODD_FAN_RATIO = 5, 0.75
 # A slope's default counts as much as one day on which its condition moved by the root of this.
 _SLOPE_PRIOR = 0.05
 
@@ -154,7 +156,7 @@ def _series(
 
     has_peers = (mean(~np.isnan(excess), np.minimum(known_or(hours), 1)) >= 0.5)[..., None]
     if has_peers.any():
-        fans = days.beside(node_days, "fan_ratio")
+        fans = _healthy_fans(days.beside(node_days, "fan_ratio"))
         per_fan = np.array(
             [
                 min(_day_to_day_slope(one, fans, used, 0), 0)
@@ -162,8 +164,7 @@ def _series(
             ]
         )[:, None, None]
         # Shared fans follow the neighbours' load, which is allowed for. A slow fan is not.
-        allowed = np.where((fans < SLOW_FAN_RATIO).any(axis=1, keepdims=True), 1, fans)
-        value = excess - per_fan * (known_or(allowed, known_or(mean(allowed), 1)[:, None]) - 1)
+        value = excess - per_fan * (known_or(fans, known_or(mean(fans), 1)[:, None]) - 1)
         value = _without_common_movement(np.where(has_peers & (hours >= 1), value, np.nan))
         yield from _whole_and_members(replace(base, value=value), signal, names, True)
     if days.has("sibling_c"):
@@ -184,6 +185,13 @@ def _series(
     least_c = SHARED_MARGIN_SHARE * margin_c
     fleet = Series(dates, common, usual_hours, usual_load, common, least_c, by_use * _FLEET_NOISE_C)
     yield _Named([signal.name], fleet, has_coolant, scope="fleet")
+
+
+def _healthy_fans(ratios: np.ndarray) -> np.ndarray:
+    """Blank the fan ratios of each node whose fan was ever slower than its group's usually are."""
+    spread = known_or(robust_std(ratios.ravel()))
+    least = np.clip(1 - _FAN_STANDARD_DEVIATIONS * spread, SLOW_FAN_RATIO, _ODD_FAN_RATIO)
+    return np.where((ratios < least).any(axis=1, keepdims=True), np.nan, ratios)
 
 
 def _without_common_movement(excess: np.ndarray) -> np.ndarray:

@@ -84,8 +84,8 @@ NODE_SHIFTS = Table(
         Column(
             "limit_day",
             DATE,
-            "When the node's daily high will reach its limit if a drift goes on. If it already"
-            " does, the newest day",
+            "When the node's daily high will reach its limit if a drift goes on. If that is"
+            " by now, the newest day",
         ),
         Column(
             "limit_day_earliest",
