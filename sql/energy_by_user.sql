@@ -2,7 +2,7 @@
 -- As in jobs: user_name
 -- jobs: Number of jobs
 -- core_hours: Core-hours of all the jobs, with running jobs so far
--- energy_kwh: Energy of the jobs, with estimates for gaps in their readings
+-- energy_kwh: Energy of the jobs, with estimates for gaps that are under half of a job's run
 -- As in user_profiles: coverage
 -- metered_kwh: The part of that energy that was measured
 -- gpu_hours: GPU-hours of all the jobs, with running jobs so far

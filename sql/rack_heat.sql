@@ -1,6 +1,6 @@
 -- For each rack, the mean excess of its nodes over their peers, and the number of hotspots.
 -- As in nodes: room, rack
--- nodes: Number of nodes
+-- nodes: Number of nodes with readings in the look-back
 -- hotspots: Number of hotspots
 -- load_heat_c: Mean of the nodes' CPU excesses at equal load
 -- inlet_excess_c: Mean of the nodes' inlet excesses

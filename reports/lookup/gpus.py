@@ -135,7 +135,11 @@ def daily_work(view: View, days: Sequence[date], wanted: pl.Expr) -> pl.DataFram
 def _record(troubles: pl.DataFrame) -> pl.DataFrame:
     """Return when each GPU's trouble began, how often it has failed, and a line for each time."""
     is_fault = pl.col("kind") == "fault"
-    line = pl.format("{} UTC: {}", pl.col("start_time").dt.to_string("%F %H:%M"), "what")
+    start, last = (
+        pl.col(name).dt.to_string("%F %H:%M UTC") for name in ("start_time", "last_time")
+    )
+    when = pl.when(is_fault).then(start).otherwise(pl.format("{} to {}", start, last))
+    line = pl.format("{}: {}", when, "what")
     return troubles.group_by("gpu").agg(
         onset=pl.min("start_time"),
         failures=pl.col("earlier").filter(is_fault).max() + 1,

@@ -270,7 +270,7 @@ def test_a_drained_node_has_its_reason_and_is_neither_silent_nor_unjudged():
     steps = readings().filter(~(N05 & (DAY > 1)), NODE != "n06")
     found = analyse(steps, nodes=CPU_NODES, more={NODE_STATES: states})
     assert tickets(found) == [("down", ["n06", "n05"])]
-    assert 'for 6.0 days. Its reason is "bad DIMM"' in found.attention["evidence"].item()
+    assert 'for 6.0 days, with the reason "bad DIMM"' in found.attention["evidence"].item()
     listed = found.node_status.filter(pl.col("status") != "normal")
     assert listed["problems"].to_list() == [["down"], ["down"]]
     lost = found.lost_hours.group_by("node").agg(pl.sum("core_hours") / 32).sort("node")

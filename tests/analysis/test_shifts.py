@@ -46,6 +46,12 @@ def test_a_fan_that_slows_does_not_excuse_the_heat_that_follows():
     weak = NODE.is_in(["n05", "n06"]) & (DAY >= 4)
     found = analyse(heat=10 * weak, fan=1 - 0.35 * weak)
     assert shifts(found) == [(node, day(4), "cpu", 10) for node in ("n05", "n06")]
+    assert set(found.hotspots["cause"]) == {"weak_fan"}
+
+
+def test_two_jumps_at_noon_are_no_drift():
+    found = analyse(days=12, heat=N05 * 7 * ((AGE >= 4.5).cast(int) + (AGE >= 8.5)))
+    assert found.node_shifts["shape"].to_list() == ["jump", "jump"]
 
 
 def test_a_jump_after_days_without_data_is_dated_between_them():

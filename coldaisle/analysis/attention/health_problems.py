@@ -37,7 +37,7 @@ def down(node: Node, as_of: date) -> Problem | None:
         "down",
         state.capitalize(),
         found["start_time"].date(),
-        f'{sentence}. Its reason is "{reason}".' if reason else f"{sentence}.",
+        f'{sentence}, with the reason "{reason}".' if reason else f"{sentence}.",
         "Resume it when the work on it is done. If it is gone for good, set `in_service_until` in"
         " the inventory.",
         _HARMS["down"],
@@ -106,7 +106,7 @@ def _problem(node: Node, kind: str, status: str) -> Problem | None:
         kind=kind,
         # A slow part comes and goes with its load, but each failure is news.
         began=max(starts) if kind == "fault" else min(starts),
-        onset=min(row["start_time"] for row in lead),
+        onset=min(row["start_time"] for row in lead) if kind == "fault" else None,
     )
 
 

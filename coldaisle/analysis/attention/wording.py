@@ -74,7 +74,9 @@ def shift_sentence(shift: Mapping[str, Any]) -> str:
     if shift["shape"] == "jump":
         verb = "rose" if change > 0 else "fell"
         day, before = shift["day"], shift["last_before_on"]
-        when = f"between {before} and {day}" if before and (day - before).days > 1 else f"on {day}"
+        when = (
+            f"between {before} and {day}" if before and (day - before).days > 1 else f"around {day}"
+        )
         return f"{subject} {verb} by {abs(change):.0f} °C {when}, {conditions}."
     return (
         f"{subject} has risen by {change:.0f} °C since {shift['day']}, {conditions}, which is"

@@ -15,6 +15,8 @@ from .rooms import SHARED_MARGIN_SHARE
 
 # A fan is slow below this share of the speed that the peers' fans have at the same load.
 SLOW_FAN_RATIO = 0.6
+# Heat speeds a sound fan up, so a hot node's fan is to blame already below this share.
+WEAK_FAN_RATIO = 0.75
 # A fan is reported as stopped below this share of the peers' speed.
 STOPPED_FAN_RATIO = 0.02
 # Above this multiple of the peers' speed, the fans may be making up for warm inlet air.
@@ -123,7 +125,8 @@ def _other_readings(evidence: Evidence) -> str:
     sentences = ""
     if not isnan(inlet := evidence.inlet_excess_c):
         difference = f"{abs(inlet):.1f} °C {'warmer' if inlet >= 0 else 'cooler'}"
-        sentences += f" Its inlet is {difference} than on similar nodes."
+        difference = f"{difference} than" if abs(inlet) >= 0.05 else "as warm as"
+        sentences += f" Its inlet is {difference} on similar nodes."
     if evidence.liquid:
         return ""
     if evidence.fan_ratio < 1 - _NORMAL_FAN_SHARE:
@@ -148,7 +151,7 @@ def _missing_readings(evidence: Evidence) -> str:
 
 def _slow_fan(evidence: Evidence) -> Diagnosis | None:
     """Blame a slow fan, unless the signal is one that a fan cannot explain: inlet or power."""
-    slow = evidence.fan_ratio < SLOW_FAN_RATIO
+    slow = evidence.fan_ratio < WEAK_FAN_RATIO
     if evidence.liquid or not slow or evidence.family in ("inlet", "power"):
         return None
     if evidence.fan_ratio < STOPPED_FAN_RATIO:

@@ -31,6 +31,8 @@ _ASSUMED_COMPARISONS = 5
 _MIN_SERIES_ON_DAY = 10
 # The nearest days on each side, and the witness, must show this share of a step.
 _VISIBLE_SHARE = 1 / 3
+# A rise is sharp if it passes the threshold in one day, or makes this share of its way in two.
+_SHARP_SHARE = 0.9
 # The loads on the two sides of a step may differ by this share of heavy load.
 _MAX_LOAD_GAP = 0.2
 # A ramp is looked for in this many of the last days, and must have lasted that many days of data.
@@ -239,6 +241,9 @@ class _Search:
         )
         hours = np.minimum(*(self._sum("hours", rows, *side) for side in sides))
         testable = same_load & (hours >= _MIN_SIDE_H)
+        # A step in the middle of a day shows half on that day, and half on the next.
+        near = [series.value[rows, at] for at in (np.maximum(cuts - 2, 0), cuts - 1, cuts, second)]
+        in_two_days = np.maximum(near[2] - near[0], near[3] - near[1])
         return {
             "day": series.days[rows, cuts],
             "last_before_on": series.days[rows, cuts - 1],
@@ -248,8 +253,8 @@ class _Search:
             "after_c": after,
             "threshold_c": threshold,
             "days_after": days_after,
-            "is_sharp": np.abs(series.value[rows, cuts] - series.value[rows, cuts - 1])
-            >= threshold,
+            "is_sharp": (np.abs(near[2] - near[1]) >= threshold)
+            | (in_two_days >= np.maximum(threshold, _SHARP_SHARE * change)),
             "clarity": np.abs(change) / uncertainty,
             "testable": testable,
             "real": testable & is_visible & lasts & (np.abs(change).round(6) >= threshold),

@@ -16,7 +16,7 @@ from coldaisle.core.tables.signals import POWER, Signal
 
 from .arrays import Grid, known_or, mean, median, robust_std, slope
 from .bands import SMALL_GROUP
-from .causes import SLOW_FAN_RATIO
+from .causes import SLOW_FAN_RATIO, WEAK_FAN_RATIO
 from .model import MIN_PEERS
 from .rooms import SHARED_MARGIN_SHARE
 from .segments import FULL_DAY_H, Series, segment
@@ -33,8 +33,8 @@ _ONE_SOCKET_FACTOR, _ONE_SOCKET_LEAST = 1.5, 1.25
 _FLEET_SHARE = 1 / 3
 # The coolant's temperature that is assumed where it is not measured.
 _TYPICAL_COOLANT_C = 22.0
-# A fan is oddly slow if it is this many standard deviations below its peers, and below that ratio.
-_FAN_STANDARD_DEVIATIONS, _ODD_FAN_RATIO = 5, 0.75
+# A fan is oddly slow if it is this many standard deviations below its peers.
+_FAN_STANDARD_DEVIATIONS = 5
 # A slope's default counts as much as one day on which its condition moved by the root of this.
 _SLOPE_PRIOR = 0.05
 
@@ -190,7 +190,7 @@ def _series(
 def _healthy_fans(ratios: np.ndarray) -> np.ndarray:
     """Blank the fan ratios of each node whose fan was ever slower than its group's usually are."""
     spread = known_or(robust_std(ratios.ravel()))
-    least = np.clip(1 - _FAN_STANDARD_DEVIATIONS * spread, SLOW_FAN_RATIO, _ODD_FAN_RATIO)
+    least = np.clip(1 - _FAN_STANDARD_DEVIATIONS * spread, SLOW_FAN_RATIO, WEAK_FAN_RATIO)
     return np.where((ratios < least).any(axis=1, keepdims=True), np.nan, ratios)
 
 
