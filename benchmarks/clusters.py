@@ -107,6 +107,10 @@ def main() -> None:
             print_query(site, "SELECT kind, value FROM findings WHERE kind = 'clock_offset'")
             if cluster != "marconi100":
                 print_planted_offsets(site)
+        for cluster in ("kestrel", "cresco6"):
+            print(cluster)
+            site = built(Path(name) / cluster, DATA / cluster)
+            print_query(site, "FROM model_scores WHERE model LIKE 'history%'")
         print("quanah, from 26 April")
         print_query(sites["quanah"], FORECAST_SCORES_SQL)
         print_heat_ranking(sites["quanah"], Path(name))

@@ -76,6 +76,7 @@ def real(scratch: Path) -> None:
     case, settings = latest_scenario(quanah)
     found = print_replay("quanah", case, settings)
     print(found.whatif_check, found.whatif_scores, sep="\n")
+    print(found.whatif_intervals.filter(baseline="installed", metric="hot_node_hours").to_dicts())
     for policy in ("first_fit", "installed"):
         print(f"  {policy}, by tie-break:", hot_hours_by_tie_break(case, settings, policy))
     single = replace(case, slurm=replace(case.slurm, max_width=1))
