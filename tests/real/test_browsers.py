@@ -85,7 +85,7 @@ def test_a_search_and_its_links_give_the_numbers_of_a_query(browser, hostile):
     browser.get((folder / "reports" / "energy.html").as_uri())
     text = search(browser, job, f"Job {job}")
     assert figure(text, "Energy Energy") == pytest.approx(kwh, rel=0.005)
-    assert figure(text, "Cost") == pytest.approx(kwh / 4, abs=0.005)
+    assert figure(text, "Energy's cost") == pytest.approx(kwh / 4, abs=0.005)
     assert figure(text, "Peaks CPU:") == peak_c
     assert len(browser.find_elements(By.CSS_SELECTOR, ".chart svg")) >= 2
 
