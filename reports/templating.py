@@ -54,6 +54,7 @@ def _environment(*, markdown: bool) -> jinja2.Environment:
         "local_time": _local_time,
         "first_names": wording.first_names,
         "counted": wording.count,
+        "money": wording.money,
         "shift_sentence": wording.shift_sentence,
         "chips": _chips,
         "component_name": lambda name: listed_words([name]),

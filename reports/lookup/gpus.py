@@ -158,6 +158,7 @@ def _heat(cards: pl.DataFrame, shifts: pl.DataFrame, hotspots: pl.DataFrame) -> 
     changes = own.select(
         "gpu", heat=pl.Series(map(shift_sentence, own.to_dicts()), dtype=pl.String)
     )
+    # Only a card that is still in its place is named NODE:N, and can be a hotspot now.
     hot = cards.filter(pl.col("gpu").str.contains(":")).join(
         hotspots.select("node", signal="components", heat="evidence").explode("signal"),
         ["node", "signal"],

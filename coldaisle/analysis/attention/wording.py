@@ -110,7 +110,7 @@ def hours(amount: float) -> str:
 
 def money(amount: float, currency: str | None, decimals: int = 0) -> str:
     """Return an amount with its currency, or with words that show it to be money."""
-    return f"{amount:,.{decimals}f} {currency or 'at local prices'}"
+    return f"{amount:z,.{decimals}f} {currency or 'at local prices'}"
 
 
 def natural_order(name: str) -> str:
